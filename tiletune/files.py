@@ -1,0 +1,117 @@
+"""Reading and writing users' files, with errors that name the file."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from tiletune import bounds
+from tiletune.errors import InputError
+
+
+@contextmanager
+def blamed_on(source: object) -> Iterator[None]:
+    """Put a file name, or another place, in front of any `InputError` raised inside."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{source}: {error}") from None
+
+
+def read_text(path: Path, max_bytes: int = bounds.SMALL_FILE_BYTES) -> str:
+    """The text of a UTF-8 file, without its byte-order mark."""
+    try:
+        with path.open("rb") as file:
+            too_large = os.fstat(file.fileno()).st_size > max_bytes
+            data = b"" if too_large else file.read(max_bytes + 1)
+        if too_large or len(data) > max_bytes:
+            raise InputError(f"{path}: larger than the limit of {max_bytes // 2**20} MiB")
+        return data.decode("utf-8-sig")
+    except OSError as error:
+        raise InputError(f"{path}: cannot read it: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        raise InputError(
+            f"{path}: not UTF-8 text (byte {error.start}). Save it with the encoding UTF-8"
+        ) from None
+
+
+def read_json(path: Path, max_bytes: int = bounds.SMALL_FILE_BYTES) -> Any:
+    text = read_text(path, max_bytes)
+    with blamed_on(path):
+        return parse_json(text)
+
+
+def parse_json(text: str) -> Any:
+    try:
+        value = json.loads(text)
+    except RecursionError:
+        raise _too_deep() from None
+    except ValueError as error:
+        raise InputError(f"not valid JSON: {error}") from None
+    check_nesting(value)
+    return value
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    import tomllib
+
+    text = read_text(path)
+    with blamed_on(path):
+        try:
+            value = tomllib.loads(text)
+        except RecursionError:
+            raise _too_deep() from None
+        except ValueError as error:
+            raise InputError(f"not valid TOML: {error}") from None
+        check_nesting(value)
+    return value
+
+
+def check_nesting(value: object) -> None:
+    level = [value]
+    for _ in range(bounds.NESTING + 1):
+        level = [
+            child
+            for parent in level
+            if isinstance(parent, dict | list)
+            for child in (parent.values() if isinstance(parent, dict) else parent)
+            if isinstance(child, dict | list)
+        ]
+        if not level:
+            return
+    raise _too_deep()
+
+
+def write_text(path: Path, text: str) -> bool:
+    """Replace a file in one step, unless it holds `text` already. Says whether it changed."""
+    data = text.encode()
+    try:
+        if path.exists() and not path.is_file():  # such as /dev/stdout
+            path.write_bytes(data)
+            return True
+        if path.exists() and path.stat().st_size == len(data) and path.read_bytes() == data:
+            return False
+        _replace(path.resolve(), data)
+    except OSError as error:
+        raise InputError(f"{path}: cannot write it: {error.strerror}") from None
+    return True
+
+
+def _replace(path: Path, data: bytes) -> None:
+    draft = path.with_name(f".tiletune-{os.urandom(6).hex()}.tmp")
+    try:
+        with draft.open("xb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        if path.exists():
+            draft.chmod(path.stat().st_mode)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _too_deep() -> InputError:
+    return InputError(f"nested deeper than the limit of {bounds.NESTING} levels")

@@ -1,0 +1,145 @@
+"""Kernels and their workloads."""
+
+import json
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from importlib import import_module
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any
+
+from tiletune.devices.base import Device
+from tiletune.errors import InputError, unknown
+from tiletune.files import blamed_on
+from tiletune.kernels.fields import Field, Value, text
+
+if TYPE_CHECKING:
+    from tiletune.kernels.space import Space
+
+
+@dataclass(frozen=True)
+class Workload:
+    """A kernel with everything that affects its tiling. `Kernel.workload` makes one."""
+
+    kernel: str
+    key: str = field(repr=False)
+    """The fields that affect tiling as canonical JSON: with the kernel, the identity."""
+    fields: Mapping[str, Value] = field(compare=False)
+    definition: "Kernel" = field(compare=False, repr=False)
+
+    def __getitem__(self, name: str) -> Any:
+        return self.fields[name]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.definition.workload, (dict(self.fields),)
+
+    def __str__(self) -> str:
+        """As it would be typed in a shell, without the fields that have their default."""
+        return " ".join([self.kernel, *self.arguments()])
+
+    def arguments(self) -> list[str]:
+        given = dict(self.fields)
+        for one in self.definition.fields:
+            if one.name in given and self._follows_without(one.name, given):
+                del given[one.name]
+        return [f"{name}={shlex.quote(text(value))}" for name, value in given.items()]
+
+    def replace(self, **changes: object) -> "Workload":
+        return self.definition.workload({**self.fields, **changes})
+
+    @cached_property
+    def sizes(self) -> tuple[int, ...]:
+        """The sizes in which a neighbour may differ, in a fixed order."""
+        values = [self[name] for name in sorted(self.fields) if self._is_size(name)]
+        return tuple(n for value in values for n in (value if type(value) is tuple else (value,)))
+
+    @cached_property
+    def family(self) -> str:
+        """What neighbours have in common: all but the sizes, and of a shape its size-1 axes."""
+        outline = {
+            name: [min(n, 2) for n in value] if isinstance(value, list) else None
+            for name, value in json.loads(self.key).items()
+            if self._is_size(name)
+        }
+        return canonical_json(json.loads(self.key) | outline)
+
+    def _follows_without(self, name: str, given: dict[str, Value]) -> bool:
+        try:
+            return self.definition.workload({**given, name: None}).fields == self.fields
+        except InputError:
+            return False
+
+    def _is_size(self, name: str) -> bool:
+        described = self.definition.field(name)
+        return described.is_size and described.affects_tiling
+
+
+class Kernel:
+    """A kind of computation. Instances hold no state, can be pickled, and import little."""
+
+    name: str
+    about: str
+    fields: tuple[Field, ...]
+    parameters: Mapping[str, Mapping[str, str]]
+    """The targets it runs on, and for `tiletune kernels`: target -> parameter -> what it does."""
+
+    def space(self, workload: Workload, device: Device) -> "Space":
+        """Raises `InputError` if the device cannot run the workload."""
+        if device.target not in self.parameters:
+            raise InputError(f"{self.name} does not run on {device.name}")
+        folder = type(self).__module__.rpartition(".")[0]
+        space: Space = _space_class(folder, self.space_module(workload, device))(workload, device)
+        return space
+
+    def space_module(self, workload: Workload, device: Device) -> str:
+        """The module or package, in the kernel's folder, that defines `SPACE`."""
+        return device.target
+
+    def complete(self, values: dict[str, Value]) -> dict[str, Value]:
+        """Check fields against each other, and give equal workloads equal values."""
+        return values
+
+    def field(self, name: str) -> Field:
+        """The field of that name, in any letter case."""
+        for one in self.fields:
+            if one.name.lower() == name.lower():
+                return one
+        raise unknown(f"{self.name} field", name, (one.name for one in self.fields))
+
+    def workload(self, given: Mapping[str, object]) -> Workload:
+        parsed: dict[str, Value] = {}
+        for name, value in given.items():
+            described = self.field(name)
+            if described.name in parsed:
+                raise InputError(f"{self.name} field {described.name} is given twice")
+            if value is not None:
+                with blamed_on(f"{self.name} field {described.name}"):
+                    parsed[described.name] = described.parse(value)
+        with blamed_on(self.name):
+            values = self.complete(self._with_defaults(parsed))
+        values = {one.name: values[one.name] for one in self.fields if one.name in values} | values
+        identity = {name: v for name, v in values.items() if self.field(name).affects_tiling}
+        return Workload(self.name, canonical_json(identity), MappingProxyType(values), self)
+
+    def _with_defaults(self, parsed: dict[str, Value]) -> dict[str, Value]:
+        values: dict[str, Value] = {}
+        missing = []
+        for one in self.fields:
+            value = parsed.get(one.name, values.get(one.default_from or "", one.default))
+            if value is not None:
+                values[one.name] = value
+            elif not one.optional and not one.default_from:
+                missing.append(one.name)
+        if missing:
+            raise InputError(f"missing {', '.join(missing)}. Give each as field=value")
+        return values | parsed
+
+
+def canonical_json(value: object) -> str:
+    return json.dumps(value, sort_keys=True, separators=(",", ":"))
+
+
+@cache
+def _space_class(folder: str, module: str) -> Any:
+    return import_module(f"{folder}.{module}").SPACE

@@ -1,0 +1,70 @@
+"""The matmul workload: C[batch, m, n] = A[batch, m, k] x B[batch, k, n] + bias[n]."""
+
+from typing import Any
+
+from tiletune.devices.base import Device
+from tiletune.errors import InputError
+from tiletune.kernels import fields
+from tiletune.kernels.base import Kernel, Workload
+from tiletune.kernels.fields import Field, Value
+
+# The first output type of each input type is its default.
+_OUT_DTYPES = {
+    "float16": ("float16", "float32"),
+    "bfloat16": ("bfloat16", "float32"),
+    "float32": ("float32",),
+    "int8": ("int32", "float16", "bfloat16", "int8"),
+}
+
+
+class Matmul(Kernel):
+    name = "matmul"
+    about = "C[m,n] = A[m,k] x B[k,n], with batches, transposes and a bias"
+    fields = (
+        Field("m", fields.size, "rows of A and C"),
+        Field("k", fields.size, "length of the sum"),
+        Field("n", fields.size, "columns of B and C"),
+        Field("batch", fields.size, "independent products", 1),
+        Field("dtype", fields.dtype(*_OUT_DTYPES), "type of A and B", "float16"),
+        Field("out_dtype", fields.dtype(), "type of C (as dtype; int32 for int8)", optional=True),
+        Field("trans_a", fields.flag, "A is stored k x m", False),
+        Field("trans_b", fields.flag, "B is stored n x k", False),
+        Field("bias", fields.flag, "a row of n values is added", False),
+        Field("a_format", fields.choice("nd", "nz"), "layout of A: nd or nz", "nd"),
+        Field("b_format", fields.choice("nd", "nz"), "layout of B: nd or nz", "nd"),
+        Field(
+            "path",
+            fields.choice("library", "polyhedral"),
+            "AKG's compile path: library or polyhedral",
+            "library",
+        ),
+    )
+    parameters = {
+        "ascend": {
+            "m0": "rows of an output tile",
+            "k0": "depth of one load into L1",
+            "n0": "columns of an output tile",
+            "swizzlCount": "tiles across one band of the visiting order",
+            "swizzlDirect": "0: bands of rows; 1: bands of columns",
+        },
+    }
+
+    def complete(self, values: dict[str, Value]) -> dict[str, Value]:
+        v: dict[str, Any] = values
+        allowed = _OUT_DTYPES[v["dtype"]]
+        if v.setdefault("out_dtype", allowed[0]) not in allowed:
+            raise InputError(
+                f"out_dtype {v['out_dtype']} does not go with dtype {v['dtype']}. "
+                f"Allowed: {', '.join(allowed)}"
+            )
+        for rows, columns in ("mk", "kn", "mn"):
+            fields.check_elements((v["batch"], v[rows], v[columns]))
+        return v
+
+    def space_module(self, workload: Workload, device: Device) -> str:
+        if device.target == "ascend" and workload["path"] == "polyhedral":
+            return "polyhedral"
+        return device.target
+
+
+KERNEL = Matmul()

@@ -1,0 +1,177 @@
+"""A workload on a device: its configs, their limits, plans and costs."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tiletune import bounds
+from tiletune.devices.base import Device
+from tiletune.errors import InputError, shown
+from tiletune.kernels.base import Workload
+from tiletune.kernels.limits import Columns, Config, Limit, Times, columns_of, count, take
+
+if TYPE_CHECKING:
+    from tiletune.devices.ascend.simulation import Timeline
+
+Arrays = Mapping[str, NDArray[Any]]
+Runner = Callable[[Config], float]
+"""Measures one config in microseconds. Any exception is that trial's reason for failing."""
+
+
+class Breakdown(NamedTuple):
+    """Where one config's predicted time goes."""
+
+    pipe_us: Mapping[str, float]
+    """Busy time of each pipe on the busiest core."""
+    core_us: Sequence[float]
+    """Busy time of each core of the chip; 0 for an idle one."""
+    launch_us: float
+    l2_hit_rate: float | None
+    operations: float
+    """Useful arithmetic, without padding."""
+    compulsory_bytes: float
+    """Inputs read once and outputs written once."""
+    peak_operations_per_us: float
+    peak_bytes_per_us: float
+
+
+class Space(ABC):
+    """Every legal config of a workload on a device.
+
+    Making one and checking one config take microseconds, since every lookup does both; anything
+    heavier is computed on first use. All methods but `runner` and `function` are pure.
+    """
+
+    model_version: ClassVar[int | None] = 1
+    """Raised when the cost model's formulas change. None: there is no cost model."""
+
+    default_trials: ClassVar[int] = 50
+    """The budget of a measuring job that names none."""
+
+    def __init__(self, workload: Workload, device: Device) -> None:
+        self.workload = workload
+        self.device = device
+
+    @property
+    @abstractmethod
+    def parameters(self) -> tuple[str, ...]:
+        """The names in a config, in the order they are shown."""
+
+    @abstractmethod
+    def limits(self, c: Config | Columns) -> Iterable[Limit]:
+        """All that makes a config legal. Checking stops at the first limit broken, so yield the
+        ranges of parameters before anything that divides by them."""
+
+    @abstractmethod
+    def candidates(self) -> Columns:
+        """The configs worth considering, before limits, in a fixed order and without repeats.
+
+        May leave out a legal config that runs exactly as another does, such as a tile larger
+        than the problem. Includes the default.
+        """
+
+    @abstractmethod
+    def default(self) -> Config:
+        """The legal config an untuned build gets. Raises `InputError` if none fits."""
+
+    @abstractmethod
+    def plan(self, config: Config) -> dict[str, Any]:
+        """The config and all that a launch derives from it, as JSON values."""
+
+    def cost(self, columns: Columns) -> Times:
+        """The model's time in microseconds for legal configs. A row's time never depends on
+        the other rows."""
+        raise InputError(f"{self.workload.kernel} has no cost model on {self.device.name}")
+
+    def contenders(self) -> Iterable[Columns]:
+        """Legal configs among which are all that tie for the lowest cost. Override it to prune
+        with sound bounds."""
+        return [self.configs()]
+
+    def breakdown(self, config: Config) -> Breakdown | None:
+        return None
+
+    def simulate(self, config: Config) -> "Timeline":
+        raise InputError(f"{self.workload.kernel} on {self.device.name} cannot be simulated")
+
+    def execute(self, config: Config, inputs: Arrays) -> Arrays:
+        """Run the plan tile by tile in NumPy."""
+        raise InputError(f"{self.workload.kernel} on {self.device.name} has no NumPy execution")
+
+    def adapt(self, config: Config) -> Iterable[Config]:
+        """What a neighbour's config suggests for this shape. The results may be illegal."""
+        return [config]
+
+    def akg_attrs(self, config: Config) -> dict[str, Any]:
+        """The attributes, `dim` among them, that make AKG use this config.
+
+        Raises `InputError` with the reason if none can be written safely.
+        """
+        raise InputError(f"AKG has no {self.workload.kernel} kernel for {self.device.name}")
+
+    def config_from_akg(self, attrs: Mapping[str, Any]) -> Config:
+        """The config that AKG's attributes describe, legal or not. Raises `InputError` if they
+        describe none."""
+        raise InputError(f"AKG has no {self.workload.kernel} kernel for {self.device.name}")
+
+    def runner(self, timeout_s: float) -> AbstractContextManager[Runner] | None:
+        """The device's own way to measure, if it has one."""
+        return None
+
+    def measure_command(self) -> Sequence[str] | None:
+        """The command that the kernel's declaration gives for measuring on this device."""
+        return None
+
+    def source(self, config: Config) -> str:
+        """Self-contained C."""
+        raise InputError(f"there is no C source for {self.workload.kernel} on {self.device.name}")
+
+    def function(self, config: Config) -> Callable[..., Any] | None:
+        """The compiled kernel, if it can run on this machine."""
+        return None
+
+    def built_with(self) -> str:
+        """The source and compiler that measurements depend on, in a few words with a digest.
+        When it changes they go stale."""
+        return ""
+
+    def predicted_with(self) -> str:
+        """The model and device description that predictions depend on."""
+        return f"model {self.model_version}, device {self.device.fingerprint}"
+
+    def predict(self, columns: Columns) -> Times:
+        """Predicted microseconds, as users see them."""
+        return self.cost(columns)
+
+    def predict_one(self, config: Config) -> float | None:
+        """None where there is no cost model."""
+        return None if self.model_version is None else float(self.predict(columns_of(config))[0])
+
+    def configs(self) -> Columns:
+        return self.legal(self.candidates())
+
+    def legal(self, columns: Columns) -> Columns:
+        keep = np.ones(count(columns), dtype=bool)
+        with np.errstate(all="ignore"):
+            for limit in self.limits(columns):
+                keep &= limit.holds()
+        return take(columns, keep)
+
+    def refusal(self, config: Config) -> str | None:
+        """Why a config is illegal, with the numbers; None if it is legal."""
+        if config.keys() != set(self.parameters):
+            return f"parameters: needs {', '.join(self.parameters)}; got {', '.join(config)}"
+        for name, value in config.items():
+            if fault := self.value_fault(name, value):
+                return fault
+        return next((limit.refusal() for limit in self.limits(config) if not limit.holds()), None)
+
+    def value_fault(self, name: str, value: object) -> str | None:
+        """Guards the arithmetic in `limits` against values of the wrong type or scale."""
+        if type(value) is int and abs(value) <= bounds.ELEMENTS:
+            return None
+        return f"{name}: {shown(value)} is not a whole number up to {bounds.ELEMENTS}"
