@@ -1,0 +1,39 @@
+"""Finding a device by name or file."""
+
+from collections.abc import Collection
+from pathlib import Path
+
+from tiletune.devices.ascend.files import built_in, built_in_names, read_chip
+from tiletune.devices.base import Device, NamedDevice
+from tiletune.errors import InputError
+
+DEFAULT = "ascend910b2"
+
+
+def find(name: str, declared: Collection[str] = ()) -> Device:
+    """A built-in chip, `cpu`, a `.toml` or `.ini` file, or a name that a user's kernel declares."""
+    word = name.strip().lower()
+    if word.endswith(".toml"):
+        return read_chip(Path(name))
+    if word.endswith(".ini"):
+        from tiletune.devices.ascend.platform import read_platform
+
+        return read_platform(Path(name))
+    if word == "cpu":
+        from tiletune.devices.cpu import host
+
+        return host()
+    try:
+        return built_in(word)
+    except InputError:
+        if word in declared:
+            return NamedDevice(word)
+        raise
+
+
+def named(name: str) -> Device:
+    """The device that stored records are filed under, as far as this machine knows it."""
+    if name in built_in_names():
+        return built_in(name)
+    host = find("cpu")
+    return host if host.name == name else NamedDevice(name)
