@@ -1,0 +1,76 @@
+"""Calling a compiled kernel on NumPy arrays, which are checked first."""
+
+import ctypes
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from tiletune.errors import InputError, TuningError
+
+Call = Callable[..., int]
+"""Takes one array per `Argument`, and returns the C function's status."""
+
+_NO_MEMORY = -1  # TT_NO_MEMORY in threads.h
+
+
+class Argument(NamedTuple):
+    """One pointer that a C function takes."""
+
+    name: str
+    shape: tuple[int | str, ...]
+    """A name stands for a size that the caller chooses. C gets each such size as an `int64_t`
+    after the pointers, in order of first appearance."""
+    dtype: str = "float32"
+    role: Literal["in", "out", "inout"] = "in"
+    """`out` is written in full. Neither it nor `inout` may overlap another argument."""
+
+
+def bind(library: Path, name: str, arguments: Sequence[Argument]) -> Call:
+    try:
+        # Global, so that all kernels find the same thread pool.
+        function = ctypes.CDLL(str(library), ctypes.RTLD_GLOBAL)[name]
+    except OSError as error:
+        raise TuningError(f"cannot load a compiled kernel: {error}") from None
+
+    def call(*arrays: Any) -> int:
+        sizes = check(arguments, arrays)
+        pointers = [ctypes.c_void_p(array.ctypes.data) for array in arrays]
+        status: int = function(*pointers, *map(ctypes.c_int64, sizes.values()))
+        if status == _NO_MEMORY:
+            raise MemoryError(f"{name} could not allocate its buffers")
+        return status
+
+    return call
+
+
+def check(arguments: Sequence[Argument], arrays: Sequence[Any]) -> dict[str, int]:
+    """The named sizes. Raises `InputError` unless C may use the arrays as they are."""
+    sizes: dict[str, int] = {}
+    for argument, array in zip(arguments, arrays, strict=True):
+        _check_one(argument, array, sizes)
+    for written, array in zip(arguments, arrays, strict=True):
+        for other, other_array in zip(arguments, arrays, strict=True):
+            distinct = written.role != "in" and other is not written
+            if distinct and np.may_share_memory(array, other_array):
+                raise InputError(f"{written.name} is written, so it must not overlap {other.name}")
+    return sizes
+
+
+def _check_one(argument: Argument, array: Any, sizes: dict[str, int]) -> None:
+    name = argument.name
+    if not isinstance(array, np.ndarray):
+        raise InputError(f"{name} is a {type(array).__name__}; it must be a NumPy array")
+    if array.dtype != argument.dtype:
+        raise InputError(f"{name} has dtype {array.dtype}; it must be {argument.dtype}")
+    for wanted, size in zip(argument.shape, array.shape, strict=False):
+        if isinstance(wanted, str):
+            sizes.setdefault(wanted, size)
+    shape = tuple(sizes.get(n, n) if isinstance(n, str) else n for n in argument.shape)
+    if array.shape != shape:
+        raise InputError(f"{name} has shape {array.shape}; the kernel was built for {shape}")
+    if not (array.flags.c_contiguous and array.flags.aligned):
+        raise InputError(f"{name} must be C-contiguous and aligned, as {name}.copy() is")
+    if argument.role != "in" and not array.flags.writeable:
+        raise InputError(f"{name} is read-only, and the kernel writes to it")

@@ -1,0 +1,126 @@
+"""What identifies the host CPU: model, instruction set, caches and thread count."""
+
+import os
+import re
+import sys
+import zlib
+from dataclasses import dataclass
+from functools import cache, cached_property
+from pathlib import Path
+from typing import ClassVar
+
+from tiletune.errors import InputError, shown
+
+MAX_THREADS = 1024
+
+# Instruction set -> float32 lanes in a vector, and vector registers.
+_VECTORS = {"avx512": (16, 32), "avx2": (8, 16), "neon": (4, 32), "generic": (4, 16)}
+# Small enough for any current core. Used where the system does not tell, as in some containers.
+_ASSUMED_CACHE_BYTES = {1: 32 * 2**10, 2: 512 * 2**10, 3: 0}
+_MARKETING = re.compile(r"\((r|tm)\)|@.*|\b(cpu|processor|\d+-core|with radeon.*)\b")
+
+
+@dataclass(frozen=True)
+class CpuDevice:
+    target: ClassVar[str] = "cpu"
+    model: str
+    isa: str
+    features: str
+    """All that the system lists. Code compiled for one list may not run under another."""
+    l1_bytes: int
+    l2_bytes: int
+    l3_bytes: int
+    threads: int
+
+    @cached_property
+    def name(self) -> str:
+        """Such as `amd-epyc-25-17-avx512-32k-1m-32m-2t`."""
+        caches = [_short(size) for size in (self.l1_bytes, self.l2_bytes, self.l3_bytes) if size]
+        words = re.findall(r"[a-z0-9]+", _MARKETING.sub("", self.model.lower()))
+        return "-".join([*words, self.isa, *caches, f"{self.threads}t"])
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return f"{zlib.crc32(self.name.encode()):08x}"
+
+    @property
+    def lanes(self) -> int:
+        return _VECTORS[self.isa][0]
+
+    @property
+    def registers(self) -> int:
+        return _VECTORS[self.isa][1]
+
+
+def host() -> CpuDevice:
+    """This machine, with `TILETUNE_THREADS` threads, or one per core that the process may use."""
+    return _host(_threads())
+
+
+def _threads() -> int:
+    text = os.environ.get("TILETUNE_THREADS", "").strip()
+    if not text:
+        cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
+        return min(cores or 1, MAX_THREADS)
+    if not (re.fullmatch(r"[0-9]{1,4}", text) and 1 <= int(text) <= MAX_THREADS):
+        raise InputError(
+            f"TILETUNE_THREADS is {shown(text)}; it must be a whole number from 1 to {MAX_THREADS}"
+        )
+    return int(text)
+
+
+@cache
+def _host(threads: int) -> CpuDevice:
+    if sys.platform == "darwin":
+        import subprocess
+
+        listing = subprocess.run(["/usr/sbin/sysctl", "hw", "machdep.cpu"], capture_output=True)
+        return from_sysctl(listing.stdout.decode(), threads)
+    if sys.platform == "linux":
+        with Path("/proc/cpuinfo").open() as file:
+            first_core = file.read(8192).partition("\n\n")[0]
+        return from_cpuinfo(first_core, Path("/sys/devices/system/cpu/cpu0/cache"), threads)
+    raise InputError(f"the cpu device needs Linux or macOS, not {sys.platform}")
+
+
+def from_cpuinfo(cpuinfo: str, cache_folder: Path, threads: int) -> CpuDevice:
+    facts = _facts(cpuinfo)
+    # Virtual machines often hide the product name, so the model's numbers are added to it.
+    keys = ("model name", "cpu family", "model", "CPU implementer", "CPU part")
+    model = " ".join(facts[key] for key in keys if key in facts)
+    sizes = {
+        int((index / "level").read_text()): int(size.read_text().strip("K\n")) * 2**10
+        for index in (cache_folder / f"index{number}" for number in range(4))
+        if (size := index / "size").exists() and (index / "type").read_text() != "Instruction\n"
+    }
+    return _device(model, facts.get("flags", facts.get("Features", "")), sizes, threads)
+
+
+def from_sysctl(listing: str, threads: int) -> CpuDevice:
+    facts = _facts(listing)
+    features = [value.lower() for key, value in facts.items() if key.endswith("features")]
+    features += [key.split(".")[-1] for key in facts if "optional" in key and facts[key] == "1"]
+    names = {1: "hw.l1dcachesize", 2: "hw.l2cachesize", 3: "hw.l3cachesize"}
+    sizes = {level: int(facts[name]) for level, name in names.items() if facts.get(name)}
+    return _device(facts.get("machdep.cpu.brand_string", ""), " ".join(features), sizes, threads)
+
+
+def _device(model: str, features: str, cache_bytes: dict[int, int], threads: int) -> CpuDevice:
+    has = set(features.split())
+    if "avx512f" in has:
+        isa = "avx512"
+    elif {"avx2", "fma"} <= has:
+        isa = "avx2"
+    else:
+        isa = "neon" if has & {"asimd", "neon"} else "generic"
+    l1, l2, l3 = (cache_bytes.get(level) or size for level, size in _ASSUMED_CACHE_BYTES.items())
+    return CpuDevice(model or "unknown", isa, features, l1, l2, l3, threads)
+
+
+def _facts(text: str) -> dict[str, str]:
+    lines = (line.partition(":") for line in text.splitlines())
+    return {key.strip(): value.strip() for key, _, value in lines}
+
+
+def _short(size_bytes: int) -> str:
+    return f"{size_bytes // 2**10}k" if size_bytes % 2**20 else f"{size_bytes // 2**20}m"

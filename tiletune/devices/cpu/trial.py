@@ -1,0 +1,101 @@
+"""One trial: run a compiled kernel on our own buffers, check its result, then time it."""
+
+import math
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tiletune.devices.cpu.binding import Argument, Call
+from tiletune.errors import TuningError
+
+_TIMING_S = 0.05
+_HOPELESS_TIMING_S = 0.005
+_HOPELESS = 1.3  # times the best so far
+_POISON = 0xFF  # in every byte: NaN as a float
+
+
+class Problem(Protocol):
+    """What a trial needs to know of a workload."""
+
+    tolerance: float
+
+    def arguments(self) -> Sequence[Argument]: ...
+
+    def compiled(self, config: Mapping[str, Any]) -> Call: ...
+
+    def example(self, rng: np.random.Generator) -> Mapping[str, NDArray[Any]]: ...
+
+    def expected(self, inputs: Mapping[str, NDArray[Any]]) -> Mapping[str, NDArray[Any]]: ...
+
+
+class Bench:
+    """The buffers and the right answer for one workload, kept from trial to trial."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        self.inputs = problem.example(np.random.default_rng(0))
+        self.expected = problem.expected(self.inputs)
+        self.arguments = problem.arguments()
+        self.arrays = [
+            self.inputs[one.name]
+            if one.role == "in"
+            else np.empty(self.expected[one.name].shape, one.dtype)
+            for one in self.arguments
+        ]
+        self.best_s = math.inf
+
+    def trial(self, config: Mapping[str, Any]) -> float:
+        """The fastest of several calls, in microseconds: other work only ever adds time."""
+        call = self.problem.compiled(config)
+        self.reset()
+        first_s = self._time(call)
+        self.verify()
+        fastest_s = self._repeat(lambda: self._time(call), first_s)
+        self.best_s = min(self.best_s, fastest_s)
+        return fastest_s * 1e6
+
+    def reset(self) -> None:
+        for one, array in zip(self.arguments, self.arrays, strict=True):
+            if one.role == "out":
+                array.reshape(-1).view(np.uint8).fill(_POISON)
+            elif one.role == "inout":
+                array[...] = self.inputs[one.name]
+
+    def verify(self) -> None:
+        for one, array in zip(self.arguments, self.arrays, strict=True):
+            if one.role != "in":
+                compare(one.name, array, self.expected[one.name], self.problem.tolerance)
+
+    def _time(self, call: Call) -> float:
+        start = time.perf_counter()
+        status = call(*self.arrays)
+        elapsed_s = time.perf_counter() - start
+        if status:
+            raise TuningError(f"the kernel refused its input with status {status}")
+        return elapsed_s
+
+    def _repeat(self, run: Callable[[], float], first_s: float) -> float:
+        fastest_s = spent_s = first_s
+        while spent_s < (_TIMING_S if fastest_s < _HOPELESS * self.best_s else _HOPELESS_TIMING_S):
+            elapsed_s = run()
+            fastest_s = min(fastest_s, elapsed_s)
+            spent_s += elapsed_s
+        return fastest_s
+
+
+def compare(name: str, got: NDArray[Any], expected: NDArray[Any], tolerance: float) -> None:
+    """Values may differ by `tolerance` times their own size plus the mean size."""
+    if np.array_equal(got, expected):
+        return
+    sizes = np.abs(expected[np.isfinite(expected)], dtype=np.float64)
+    margin = tolerance * float(sizes.mean()) if sizes.size else 0.0
+    wrong = ~np.isclose(got, expected, rtol=tolerance, atol=margin, equal_nan=True)
+    if wrong.any():
+        where = tuple(map(int, np.unravel_index(wrong.argmax(), wrong.shape)))
+        raise TuningError(
+            f"wrong result: {name}{list(where)} is {got[where]}, and NumPy gives "
+            f"{expected[where]} ({wrong.sum()} of {wrong.size} values differ)"
+        )
