@@ -1,0 +1,214 @@
+"""The time of decode attention. docs/model.md gives the formulas.
+
+Every sequence is taken to be `context` long.
+"""
+
+import math
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tiletune.devices.ascend import vector
+from tiletune.devices.ascend.chip import AscendChip
+from tiletune.devices.ascend.mixed import shared_us
+from tiletune.dtypes import BYTES
+from tiletune.kernels.limits import Times, ceil_div, round_up
+from tiletune.kernels.paged_attention.ascend.tasks import Problem
+from tiletune.kernels.space import Breakdown
+
+_CUBE_MACS_PER_CYCLE = 16**3
+_CYCLE_LIMIT = 1024  # a core's tasks repeat; a longer cycle is taken to repeat from here
+
+
+class Tasks(NamedTuple):
+    """Numbers, or arrays of one shape, that describe tasks."""
+
+    heads: Any
+    kv_heads: Any
+    heads_per_multiply: Any
+
+
+class Chunk(NamedTuple):
+    """Microseconds for one chunk. The cube's four are spent twice: on keys, and on values."""
+
+    load: Any
+    to_l0: Any
+    multiply: Any
+    write: Any
+    softmax: Any
+    rescale: Any
+
+
+class Cores(NamedTuple):
+    """Arrays over (config, core)."""
+
+    alone_us: Times
+    memory_us: Times
+    pipe_us: dict[str, Times]
+
+
+def time_us(chip: AscendChip, problem: Problem, splits: tuple[int, ...]) -> Times:
+    cores = _cores(chip, problem, splits)
+    return chip.mixed.launch_us + shared_us(cores.alone_us, cores.memory_us)
+
+
+def breakdown(chip: AscendChip, problem: Problem, split: int) -> Breakdown:
+    cores = _cores(chip, problem, (split,))
+    alone_us, memory_us = cores.alone_us[0], cores.memory_us[0]
+    core_us = [float(shared_us(*_until(end_us, alone_us, memory_us))) for end_us in alone_us]
+    busiest = int(np.argmax(alone_us))
+    pipe_us = {pipe: float(busy_us[0, busiest]) for pipe, busy_us in cores.pipe_us.items()}
+    pipe_us["MTE2"] = max(pipe_us["MTE2"], float(shared_us(cores.pipe_us["MTE2"][0], memory_us)))
+    queries = problem.sequences * problem.heads
+    return Breakdown(
+        pipe_us=pipe_us,
+        core_us=core_us,
+        launch_us=chip.mixed.launch_us,
+        l2_hit_rate=1.0 - _miss_rate(chip, problem, split),
+        operations=4.0 * queries * problem.context * problem.head_size,
+        compulsory_bytes=float(problem.cache_bytes + 2 * queries * problem.head_bytes),
+        peak_operations_per_us=2.0 * _macs(chip, problem) * chip.cube_cores * chip.clock_mhz,
+        peak_bytes_per_us=chip.gm_bytes_per_us,
+    )
+
+
+def chunk_us(chip: AscendChip, problem: Problem, tasks: Tasks, tokens: int) -> Chunk:
+    timing, depth = chip.mixed, round_up(problem.head_size, 16)
+    loads = ceil_div(tasks.kv_heads, problem.heads_per_load) * ceil_div(tokens, problem.page)
+    load = loads * timing.load_cycles
+    load = load + tasks.kv_heads * float(tokens * problem.head_bytes) / timing.load_bytes_per_cycle
+    # Each multiply brings a whole chunk of one KV head into L0B, and pads its rows to 16.
+    multiplies = ceil_div(tasks.heads, tasks.heads_per_multiply)
+    operand = float(round_up(tokens, 16) * depth)
+    to_l0 = multiplies * operand * BYTES[problem.dtype] / chip.l0b_bytes_per_cycle
+    macs = round_up(tasks.heads_per_multiply, 16) * operand
+    multiply = multiplies * (timing.multiply_cycles + macs / _macs(chip, problem))
+    written_bytes = tasks.heads * 4 * (tokens + depth) / 2
+    write = multiplies * timing.multiply_cycles + written_bytes / timing.write_bytes_per_cycle
+    rows = ceil_div(tasks.heads, 2) if chip.split_cores else tasks.heads
+    return Chunk(
+        *(cycles / chip.clock_mhz for cycles in (load, to_l0, multiply, write)),
+        softmax=_softmax_us(chip, problem, rows * tokens),
+        rescale=_vector_us(chip, rows * depth, ("binary", "binary"), moved_bytes=4),
+    )
+
+
+def bus_bytes(chip: AscendChip, problem: Problem, tasks: Tasks, tokens: int) -> Any:
+    """Memory traffic of a task's keys. A head's rows lie apart unless there is only one head."""
+    size = tasks.kv_heads * float(tokens * problem.head_bytes)
+    loads = ceil_div(tasks.kv_heads, problem.heads_per_load)
+    contiguous = problem.kv_heads <= problem.heads_per_load
+    bursts = np.where(
+        contiguous & (tasks.kv_heads == problem.kv_heads), ceil_div(tokens, problem.page), tokens
+    )
+    return size + loads * bursts * chip.mixed.burst_bytes
+
+
+def _macs(chip: AscendChip, problem: Problem) -> int:
+    return chip.float32_macs_per_cycle if problem.dtype == "float32" else _CUBE_MACS_PER_CYCLE
+
+
+def _softmax_us(chip: AscendChip, problem: Problem, scores: Any) -> Any:
+    """Scale, row maximum, subtract, exponentiate, row sum and narrow, in float32."""
+    kinds: tuple[str, ...] = ("unary", "binary", "binary", "exp", "binary", "cast")
+    width = BYTES[problem.dtype]
+    if problem.mask:
+        return _vector_us(chip, scores, (*kinds, "cast", "binary"), moved_bytes=4 + 2 * width)
+    return _vector_us(chip, scores, kinds, moved_bytes=4 + width)
+
+
+def _vector_us(chip: AscendChip, elements: Any, kinds: tuple[str, ...], moved_bytes: int) -> Any:
+    cycles = sum(vector.instruction_cycles(chip, kind, "float32", elements) for kind in kinds)
+    return cycles / chip.clock_mhz + vector.transfer_us(chip, elements * float(moved_bytes))
+
+
+def _cores(chip: AscendChip, problem: Problem, splits: tuple[int, ...]) -> Cores:
+    tasks, counts = _dealt(problem, splits, chip.cube_cores)
+    task_us, pipe_us = _task_us(chip, problem, tasks)
+    miss_rate = np.array([[_miss_rate(chip, problem, split)] for split in splits])
+    us_per_byte = np.maximum(miss_rate / chip.gm_bytes_per_us, 1 / chip.l2_bytes_per_us)
+    memory_us = 2 * bus_bytes(chip, problem, tasks, problem.context) * us_per_byte
+
+    def per_core(per_task: Times) -> Times:
+        total: Times = (counts * per_task[:, None, :]).sum(axis=-1)
+        return total
+
+    pipes = {pipe: per_core(busy_us) for pipe, busy_us in pipe_us.items()}
+    return Cores(per_core(task_us), per_core(memory_us), pipes)
+
+
+def _task_us(chip: AscendChip, problem: Problem, tasks: Tasks) -> tuple[Times, dict[str, Times]]:
+    """A task's time with the memory to itself, and the busy time of each pipe."""
+    full, tail = divmod(problem.context, problem.chunk)
+    sizes = [(count, size) for count, size in ((full, problem.chunk), (1, tail)) if count * size]
+    total_us: Any = chip.mixed.task_us
+    busy_us: dict[str, Any] = {}
+    for index, (count, tokens) in enumerate(sizes):
+        chunk = chunk_us(chip, problem, tasks, tokens)
+        cube = {"MTE2": chunk.load, "MTE1": chunk.to_l0, "M": chunk.multiply, "FIX": chunk.write}
+        cube_us = np.maximum.reduce(list(cube.values()))
+        vector_us = chunk.softmax + chunk.rescale
+        # Cube, vector, cube, vector; two chunks are on that way at once.
+        way_us = 2 * cube_us + vector_us + 3 * chip.mixed.handover_us
+        period_us = np.maximum(np.maximum(2 * cube_us, vector_us), way_us / 2)
+        total_us = total_us + count * period_us + (way_us - period_us if index == 0 else 0.0)
+        for pipe, pipe_us in (
+            {name: 2 * us for name, us in cube.items()} | {"V": vector_us}
+        ).items():
+            busy_us[pipe] = busy_us.get(pipe, 0.0) + count * pipe_us
+    return total_us, busy_us
+
+
+def _miss_rate(chip: AscendChip, problem: Problem, split: int) -> float:
+    """The share of cache loads that go to GM.
+
+    The cache starts outside L2. Tasks that share a KV head are neighbours, so in one round they
+    read it together and only one misses; in the next it is gone if a round's data outgrows L2.
+    """
+    groups = ceil_div(problem.heads, split)
+    shared_edges = ceil_div(problem.heads, math.lcm(split, problem.group)) - 1
+    touched = groups + problem.kv_heads - 1 - shared_edges
+    missed = float(problem.kv_heads)
+    rounds = ceil_div(problem.task_count(split), chip.cube_cores)
+    round_bytes = problem.cache_bytes * chip.cube_cores / problem.task_count(split)
+    if round_bytes > chip.l2_bytes and chip.cube_cores % groups:
+        missed += (touched - problem.kv_heads) * (rounds - 1) / problem.task_count(split)
+    return float(missed / touched)
+
+
+@lru_cache(maxsize=1024)
+def _dealt(problem: Problem, splits: tuple[int, ...], cores: int) -> tuple[Tasks, Times]:
+    """The three kinds of task of each split, and how many of each kind each core gets.
+
+    The kinds: a full group of heads, one that straddles one more KV head, and the last group.
+    """
+    split = np.array(splits, dtype=np.int64)
+    last_heads = (problem.heads - 1) % split + 1
+    fewest = ceil_div(split, problem.group)
+    last = problem.kv_heads_touched(problem.heads - last_heads, last_heads)
+    tasks = Tasks(
+        heads=np.stack([split, split, last_heads], axis=-1),
+        kv_heads=np.stack([fewest, fewest + 1, last], axis=-1),
+        heads_per_multiply=np.array([problem.heads_per_multiply(n) for n in splits])[:, None],
+    )
+    counts = np.array([_counts(problem, n, cores) for n in splits], dtype=np.float64)
+    return tasks, counts.reshape(len(splits), cores, 3)
+
+
+def _counts(problem: Problem, split: int, cores: int) -> NDArray[np.int64]:
+    groups = ceil_div(problem.heads, split)
+    cycle = min(groups // math.gcd(groups, cores), _CYCLE_LIMIT)
+    core, turn = np.arange(cores)[:, None], np.arange(cycle)
+    times = ceil_div(ceil_div(problem.task_count(split) - core, cores) - turn, cycle)
+    group = (core + cores * turn) % groups
+    straddles = problem.kv_heads_touched(group * split, split) - ceil_div(split, problem.group)
+    kind = np.where(group == groups - 1, 2, straddles)
+    return np.stack([(times * (kind == n)).sum(axis=1) for n in range(3)], axis=-1)
+
+
+def _until(end_us: float, alone_us: Times, memory_us: Times) -> tuple[Times, Times]:
+    """The part of each core's work that is done when a core with `end_us` of work ends."""
+    done_us = np.minimum(alone_us, end_us)
+    return done_us, memory_us * done_us / np.maximum(alone_us, 1e-300)

@@ -1,0 +1,22 @@
+"""Runs a plan in NumPy as the kernel does: block by block, through a buffer."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from tiletune.dtypes import BYTES
+from tiletune.kernels.reshape_and_cache.ascend.rows import Rows
+from tiletune.kernels.space import Arrays
+
+
+def execute(rows: Rows, dtype: str, plan: Mapping[str, Any], inputs: Arrays) -> Arrays:
+    caches = {name: inputs[f"{name}_cache"].copy() for name in ("key", "value")}
+    width, slots = BYTES[dtype], inputs["slot_mapping"]
+    for block in range(plan["blockDim"]):
+        for tokens, piece in rows.loads_of(block, plan["num_token_tile"], plan["n_burst"]):
+            columns = slice(piece.start // width, piece.stop // width)
+            for name, cache in caches.items():
+                buffer = inputs[name].reshape(rows.tokens, -1)[tokens.start : tokens.stop, columns]
+                for token, row in zip(tokens, buffer, strict=True):
+                    if slots[token] >= 0:
+                        cache.reshape(-1, rows.row_bytes // width)[slots[token], columns] = row
+    return {f"{name}_cache": cache for name, cache in caches.items()}

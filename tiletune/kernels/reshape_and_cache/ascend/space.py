@@ -1,0 +1,117 @@
+"""The space of `num_token_tile` and `n_burst`: its limits, default and plan."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tiletune.devices.ascend.chip import AscendChip
+from tiletune.devices.ascend.vector import MAX_BURSTS
+from tiletune.errors import InputError
+from tiletune.kernels.base import Workload
+from tiletune.kernels.dim import library_config, library_dim
+from tiletune.kernels.limits import Columns, Config, Limit, Times, ceil_div, grid, take
+from tiletune.kernels.reshape_and_cache.ascend import cost
+from tiletune.kernels.reshape_and_cache.ascend.rows import Rows
+from tiletune.kernels.space import Arrays, Breakdown, Space
+
+if TYPE_CHECKING:
+    from tiletune.devices.ascend.simulation import Timeline
+
+_MAX_CANDIDATES = 2**20
+
+
+class CacheWriteSpace(Space):
+    parameters = ("num_token_tile", "n_burst")
+
+    def __init__(self, workload: Workload, device: AscendChip) -> None:
+        super().__init__(workload, device)
+        self.chip = device
+        self.rows = Rows.of(workload, device)
+
+    def limits(self, c: Config | Columns) -> Iterator[Limit]:
+        tile, burst, per_row = c["num_token_tile"], c["n_burst"], self.rows.ub_bytes_per_row
+        yield Limit("num_token_tile", "num_token_tile", tile, ">=", 1)
+        yield Limit("n_burst", "n_burst", burst, ">=", 1)
+        yield Limit("rows in a block", "n_burst", burst, "<=", tile)
+        yield Limit("bursts in a copy", "n_burst", burst, "<=", MAX_BURSTS)
+        formula = f"{self.rows.buffers}*n_burst*{per_row // self.rows.buffers}"
+        yield Limit("UB", formula, burst * per_row, "<=", self.chip.ub_bytes, "bytes")
+
+    def candidates(self) -> Columns:
+        """Every tile up to the token count. Where those are too many, a geometric ladder of
+        them, and the tiles of `contenders`."""
+        room = _MAX_CANDIDATES // self._most_rows()
+        if self.rows.tokens <= room:
+            return self._with_bursts(np.arange(1, self.rows.tokens + 1))
+        ladder = np.geomspace(1, self.rows.tokens, room).round().astype(np.int64)
+        return self._with_bursts(np.union1d(ladder, self._even_tiles()))
+
+    def contenders(self) -> Iterable[Columns]:
+        """Of the tiles that occupy the same cores, the one that shares the tokens evenly in one
+        round wins: any other gives its busiest core more tokens or more blocks."""
+        return [self._with_bursts(self._even_tiles())]
+
+    def default(self) -> Config:
+        """The vendor's: an even run of tokens per core, and one row per transfer."""
+        return {"num_token_tile": ceil_div(self.rows.tokens, self.chip.vector_cores), "n_burst": 1}
+
+    def plan(self, config: Config) -> dict[str, Any]:
+        tile, burst, rows = config["num_token_tile"], config["n_burst"], self.rows
+        blocks = ceil_div(rows.tokens, tile)
+        return {
+            "num_token_tile": tile,
+            "n_burst": burst,
+            "blockDim": blocks,
+            "rounds": ceil_div(blocks, self.chip.vector_cores),
+            "tokenTail": rows.tokens - (blocks - 1) * tile,
+            "burstLoop": ceil_div(min(tile, rows.tokens), burst),
+            "rowBytes": rows.row_bytes,
+            "rowLoop": rows.pieces,
+            "buffers": rows.buffers,
+            "ubBytes": burst * rows.ub_bytes_per_row,
+        }
+
+    def cost(self, columns: Columns) -> Times:
+        return cost.time_us(self.chip, self.rows, columns["num_token_tile"], columns["n_burst"])
+
+    def breakdown(self, config: Config) -> Breakdown:
+        return cost.breakdown(self.chip, self.rows, config["num_token_tile"], config["n_burst"])
+
+    def simulate(self, config: Config) -> "Timeline":
+        from tiletune.kernels.reshape_and_cache.ascend.simulation import simulate
+
+        return simulate(self.chip, self.rows, config["num_token_tile"], config["n_burst"])
+
+    def execute(self, config: Config, inputs: Arrays) -> Arrays:
+        from tiletune.kernels.reshape_and_cache.ascend.execution import execute
+
+        return execute(self.rows, self.workload["dtype"], self.plan(config), inputs)
+
+    def adapt(self, config: Config) -> Iterable[Config]:
+        """The neighbour's bursts, with its tile and with an even share of these tokens."""
+        tiles = min(config["num_token_tile"], self.rows.tokens), self.default()["num_token_tile"]
+        return [
+            {"num_token_tile": tile, "n_burst": min(config["n_burst"], tile, self._most_rows())}
+            for tile in dict.fromkeys(tiles)
+        ]
+
+    def akg_attrs(self, config: Config) -> dict[str, Any]:
+        return {"dim": library_dim(config[name] for name in self.parameters)}
+
+    def config_from_akg(self, attrs: Mapping[str, Any]) -> Config:
+        config = library_config(attrs.get("dim", ""), self.parameters)
+        if not config:
+            raise InputError("dim has no value for num_token_tile")
+        return config | {"n_burst": config.get("n_burst", 1)}
+
+    def _most_rows(self) -> int:
+        return min(self.chip.ub_bytes // self.rows.ub_bytes_per_row, MAX_BURSTS, self.rows.tokens)
+
+    def _even_tiles(self) -> NDArray[np.int64]:
+        return np.unique(ceil_div(self.rows.tokens, np.arange(1, self.chip.vector_cores + 1)))
+
+    def _with_bursts(self, tiles: NDArray[np.int64]) -> Columns:
+        pairs = grid(num_token_tile=tiles, n_burst=np.arange(1, self._most_rows() + 1))
+        return take(pairs, pairs["n_burst"] <= pairs["num_token_tile"])
