@@ -9,6 +9,7 @@ RANK = 8
 SIZE = 2**31 - 1  # one dimension
 ELEMENTS = 2**40  # one tensor
 SWEEP = 100_000  # workloads in one command
+TABLE_ROWS = 200_000
 RANGE_SIZES = 16_384  # sizes in one range
 SPACE = 20_000_000  # combinations, before constraints
 TRIALS = 100_000

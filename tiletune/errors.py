@@ -1,5 +1,6 @@
 """The errors that tiletune raises on purpose. Their messages are written for users."""
 
+import warnings
 from collections.abc import Iterable
 
 
@@ -21,6 +22,14 @@ class TuningError(TiletuneError):
 
 class MissError(TiletuneError, LookupError):
     """An exact answer was required, and the repository has none."""
+
+
+class TiletuneWarning(UserWarning):
+    """Something a user should know, though the work went on."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, TiletuneWarning, stacklevel=2)
 
 
 def shown(value: object, width: int = 80) -> str:

@@ -1,7 +1,9 @@
 """The registry of built-in kernels."""
 
+from collections.abc import Mapping
 from functools import cache
 from importlib import import_module
+from pathlib import Path
 
 from tiletune.errors import unknown
 from tiletune.kernels.base import Kernel
@@ -17,3 +19,21 @@ def built_in(name: str) -> Kernel:
         raise unknown("kernel", name, NAMES)
     kernel: Kernel = import_module(f"{__name__}.{folder}.kernel").KERNEL
     return kernel
+
+
+def by_name(name: str, own: Mapping[str, Kernel]) -> Kernel:
+    """A built-in kernel, or one of `own`. Never opens a file, so the name may come from anyone."""
+    word = name.strip().lower()
+    if word in own:
+        return own[word]
+    if word.replace("-", "_") not in NAMES:
+        raise unknown("kernel", name, (*NAMES, *own))
+    return built_in(word)
+
+
+def find(name_or_file: str, own: Mapping[str, Kernel]) -> Kernel:
+    if name_or_file.lower().endswith(".toml"):
+        from tiletune.kernels.own import load_kernel
+
+        return load_kernel(Path(name_or_file))
+    return by_name(name_or_file, own)

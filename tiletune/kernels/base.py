@@ -4,7 +4,7 @@ import json
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cache
 from importlib import import_module
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
@@ -48,31 +48,17 @@ class Workload:
     def replace(self, **changes: object) -> "Workload":
         return self.definition.workload({**self.fields, **changes})
 
-    @cached_property
-    def sizes(self) -> tuple[int, ...]:
-        """The sizes in which a neighbour may differ, in a fixed order."""
-        values = [self[name] for name in sorted(self.fields) if self._is_size(name)]
-        return tuple(n for value in values for n in (value if type(value) is tuple else (value,)))
-
-    @cached_property
-    def family(self) -> str:
-        """What neighbours have in common: all but the sizes, and of a shape its size-1 axes."""
-        outline = {
-            name: [min(n, 2) for n in value] if isinstance(value, list) else None
-            for name, value in json.loads(self.key).items()
-            if self._is_size(name)
-        }
-        return canonical_json(json.loads(self.key) | outline)
+    @property
+    def size_fields(self) -> tuple[str, ...]:
+        """The fields in which a neighbour may differ."""
+        described = map(self.definition.field, self.fields)
+        return tuple(one.name for one in described if one.is_size and one.affects_tiling)
 
     def _follows_without(self, name: str, given: dict[str, Value]) -> bool:
         try:
             return self.definition.workload({**given, name: None}).fields == self.fields
         except InputError:
             return False
-
-    def _is_size(self, name: str) -> bool:
-        described = self.definition.field(name)
-        return described.is_size and described.affects_tiling
 
 
 class Kernel:

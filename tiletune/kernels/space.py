@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -49,9 +50,6 @@ class Space(ABC):
     model_version: ClassVar[int | None] = 1
     """Raised when the cost model's formulas change. None: there is no cost model."""
 
-    default_trials: ClassVar[int] = 50
-    """The budget of a measuring job that names none."""
-
     def __init__(self, workload: Workload, device: Device) -> None:
         self.workload = workload
         self.device = device
@@ -60,6 +58,11 @@ class Space(ABC):
     @abstractmethod
     def parameters(self) -> tuple[str, ...]:
         """The names in a config, in the order they are shown."""
+
+    @property
+    def default_trials(self) -> int:
+        """The budget of a measuring job that names none."""
+        return 50
 
     @abstractmethod
     def limits(self, c: Config | Columns) -> Iterable[Limit]:
@@ -124,6 +127,10 @@ class Space(ABC):
 
     def measure_command(self) -> Sequence[str] | None:
         """The command that the kernel's declaration gives for measuring on this device."""
+        return None
+
+    def measure_folder(self) -> Path | None:
+        """Where that command runs."""
         return None
 
     def source(self, config: Config) -> str:

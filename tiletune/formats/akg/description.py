@@ -29,6 +29,10 @@ _TYPE_IDS = {
 _KINDS = {str: "text", list: "a list", dict: "an object", int: "a whole number"}
 
 
+class Untunable(InputError):
+    """A valid description with nothing for us to tune. Jobs skip it, with this reason."""
+
+
 @dataclass(frozen=True)
 class Tensor:
     name: str

@@ -1,0 +1,24 @@
+"""Ranges of sizes, written `1..4096` or `16..4096:16`."""
+
+from tiletune import bounds
+from tiletune.errors import InputError, shown
+from tiletune.files import blamed_on
+from tiletune.kernels import fields
+
+
+def parse_range(text: str) -> list[int]:
+    """Every size from the first in steps, and the last even if no step lands on it."""
+    span, colon, step_text = text.partition(":")
+    first_text, _, last_text = span.partition("..")
+    with blamed_on(f"range {shown(text)} (FIRST..LAST or FIRST..LAST:STEP)"):
+        first, last = fields.size(first_text), fields.size(last_text)
+        step = fields.size(step_text) if colon else 1
+        if last < first:
+            raise InputError("it ends before it starts")
+        steps = range(first, last, step)
+        if len(steps) >= bounds.RANGE_SIZES:
+            raise InputError(
+                f"it has {len(steps) + 1} sizes, over the limit of {bounds.RANGE_SIZES}. "
+                "Give a larger step"
+            )
+    return [*steps, last]
