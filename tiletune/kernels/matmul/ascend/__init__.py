@@ -1,0 +1,5 @@
+"""The ping-pong matmul kernel of Ascend's libraries."""
+
+from tiletune.kernels.matmul.ascend.space import PingPongSpace
+
+SPACE = PingPongSpace

@@ -1,0 +1,138 @@
+"""The time of a whole launch. docs/model.md has the formulas in words."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tiletune.devices.ascend import cube
+from tiletune.kernels.limits import Columns, Config, Times, columns_of, count, take
+from tiletune.kernels.matmul.ascend import swizzle, traffic
+from tiletune.kernels.matmul.ascend.problem import Problem
+from tiletune.kernels.matmul.ascend.tasks import TaskTimes, task_times
+from tiletune.kernels.space import Breakdown
+
+# Configs times cores in one pass, which keeps the arrays in the processor's cache.
+_PASS_SIZE = 16_384
+
+
+def cost(p: Problem, c: Columns) -> Times:
+    rows = max(_PASS_SIZE // p.chip.cube_cores, 1)
+    if count(c) > rows:
+        starts = range(0, count(c), rows)
+        return np.concatenate([cost(p, take(c, slice(at, at + rows))) for at in starts])
+    tiles = _tiles_per_core(p, c)
+    return launch_time(
+        p,
+        task_times(p, c["m0"], c["k0"], c["n0"]),
+        _missed_bytes(p, c),
+        lambda task_us: sum_of_kinds(tiles * task_us[..., None]).max(axis=-1),
+    )
+
+
+def launch_time(
+    p: Problem, t: TaskTimes, missed_bytes: Times, busiest_core: Callable[[Times], Times]
+) -> Times:
+    """`busiest_core` turns the time of each kind of task into the busiest core's total.
+
+    The swizzle enters through the last two arguments alone, and the result never falls when
+    either of them grows. The search relies on that for its bounds.
+    """
+    chip, rates = p.chip, cube.memory_rates(p.chip)
+    tasks, loaded_bytes = sum_of_kinds(t.tiles), sum_of_kinds(t.tiles * t.load_bytes)
+    # Loads run ahead into the other half of L1. The one accumulator makes multiplies wait for
+    # the store.
+    task_us = np.maximum(_load_us(p, t, missed_bytes / loaded_bytes), t.compute_us + t.store_us)
+    exposed_us, drain_us = _ends_us(p, t, tasks, loaded_bytes)
+    core_us = busiest_core(task_us) + exposed_us
+
+    memory_us = memory_time(p, loaded_bytes, missed_bytes)
+    last_round = (tasks - 1) % chip.cube_cores + 1
+    last_stores_us = last_round / tasks * (p.out_bytes / rates.l2_bytes_per_us)
+    drain_us = drain_us + np.maximum(t.store_us[0, 0] - last_stores_us, 0.0)
+    together_us = _contend(core_us, memory_us + drain_us, chip.cube.contention_fraction)
+    # A thin last round cannot use the whole memory system.
+    mean_task_us = sum_of_kinds(t.tiles * task_us) / tasks
+    thin_end_us = memory_us * (1 - last_round / tasks) + mean_task_us + exposed_us
+    total_us: Times = chip.cube.launch_us + np.maximum(together_us, thin_end_us)
+    return total_us
+
+
+def memory_time(p: Problem, loaded_bytes: Any, missed_bytes: Any) -> Any:
+    """Busy time of the memory system. A miss is never quicker than a hit."""
+    rates = cube.memory_rates(p.chip)
+    all_hit_us = rates.shared_us(loaded_bytes + p.out_bytes, traffic.written_back_bytes(p))
+    return all_hit_us + missed_bytes * max(rates.shared_us(-1, 1), 0.0)
+
+
+def sum_of_kinds(values: Times) -> Times:
+    """Adds in a fixed order, so that a config's result does not depend on its company."""
+    total: Times = (values[0, 0] + values[0, 1]) + (values[1, 0] + values[1, 1])
+    return total
+
+
+def breakdown(p: Problem, config: Config) -> Breakdown:
+    chip, c = p.chip, columns_of(config)
+    t, tiles = task_times(p, c["m0"], c["k0"], c["n0"]), _tiles_per_core(p, c)[:, :, 0]
+    loaded_bytes, missed_bytes = sum_of_kinds(t.tiles * t.load_bytes), _missed_bytes(p, c)
+    load_us = _load_us(p, t, missed_bytes / loaded_bytes)
+    core_us = sum_of_kinds(tiles * np.maximum(load_us, t.compute_us + t.store_us))
+    pipes = {"MTE2": load_us, "MTE1": t.feed_us, "M": t.multiply_us, "FIX": t.store_us}
+    pipe_us = {pipe: sum_of_kinds(tiles * us)[core_us.argmax()] for pipe, us in pipes.items()}
+    # As in a profile, MTE2 counts as busy while it waits for the memory system.
+    pipe_us["MTE2"] = max(pipe_us["MTE2"], memory_time(p, loaded_bytes, missed_bytes).item())
+    stretch = max(pipe_us["MTE2"] / core_us.max(), 1.0)
+    peak_macs = cube.macs_per_cycle(chip, p.element_bytes) * chip.clock_mhz * chip.cube_cores
+    compulsory_bytes = p.a_bytes + p.b_bytes + p.out_bytes
+    from_gm_bytes = traffic.cold_bytes(p) + traffic.written_back_bytes(p)
+    nominal = cube.memory_rates(chip)._replace(
+        l2_bytes_per_us=chip.l2_bytes_per_us, gm_bytes_per_us=chip.gm_bytes_per_us
+    )
+    least_us = nominal.shared_us(compulsory_bytes - from_gm_bytes, from_gm_bytes)
+    return Breakdown(
+        pipe_us={pipe: float(us) for pipe, us in pipe_us.items()},
+        core_us=(core_us * stretch).tolist(),
+        launch_us=chip.cube.launch_us,
+        l2_hit_rate=1 - (missed_bytes / loaded_bytes).item(),
+        operations=2.0 * p.batch * p.m * p.k * p.n,
+        compulsory_bytes=compulsory_bytes,
+        peak_operations_per_us=2 * peak_macs,
+        peak_bytes_per_us=compulsory_bytes / least_us,
+    )
+
+
+def _load_us(p: Problem, t: TaskTimes, miss_share: Any) -> Any:
+    miss_us_per_byte = miss_share / cube.memory_rates(p.chip).core_miss_bytes_per_us
+    return t.load_us + t.load_bytes * miss_us_per_byte
+
+
+def _ends_us(p: Problem, t: TaskTimes, tasks: Times, loaded_bytes: Times) -> tuple[Times, Times]:
+    """What filling and draining the pipeline add to a core's tasks, and the compute that follows
+    the last load. Both are taken for a full tile."""
+    cold_share = traffic.cold_bytes(p) / loaded_bytes
+    load_us = _load_us(p, t, cold_share)[0, 0]
+    compute_us, store_us = t.compute_us[0, 0], t.store_us[0, 0]
+    # All cores start together, and so share the memory system for their first load.
+    byte_us = cube.memory_rates(p.chip).shared_us(1 - cold_share, cold_share)
+    shared_us = t.load_bytes[0, 0] * byte_us * np.minimum(tasks, p.chip.cube_cores)
+    first_load_us = np.maximum(load_us, shared_us) * t.first_step_share
+    alone_us = np.maximum(load_us + t.last_step_us, first_load_us + compute_us) + store_us
+    exposed_us = alone_us + t.first_slice_us - np.maximum(load_us, compute_us + store_us)
+    return exposed_us, t.last_step_us + t.first_slice_us
+
+
+def _contend(first_us: Times, second_us: Times, fraction: float) -> Times:
+    """The longer of two overlapping times, and a little more the closer they are."""
+    longer, shorter = np.maximum(first_us, second_us), np.minimum(first_us, second_us)
+    return longer + min(fraction, 1.0) * shorter * shorter / longer
+
+
+def _missed_bytes(p: Problem, c: Columns) -> Any:
+    return traffic.missed_bytes(p, c["m0"], c["n0"], c["swizzlCount"], c["swizzlDirect"])
+
+
+def _tiles_per_core(p: Problem, c: Columns) -> Times:
+    m_loop, n_loop = p.loops(c["m0"], c["n0"])
+    return swizzle.tiles_per_core(
+        p.chip.cube_cores, p.batch, m_loop, n_loop, c["swizzlCount"], c["swizzlDirect"]
+    )

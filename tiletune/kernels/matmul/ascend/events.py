@@ -1,0 +1,85 @@
+"""The plan as steps of the event-level simulation: every load, move, multiply and store."""
+
+from tiletune.devices.ascend import cube
+from tiletune.devices.ascend.simulation import Block, Buffer, Simulation, Timeline
+from tiletune.kernels.limits import Config, ceil_div, round_up
+from tiletune.kernels.matmul.ascend import swizzle, traffic
+from tiletune.kernels.matmul.ascend.problem import ACCUMULATOR_BYTES, BLOCK, Problem
+from tiletune.kernels.matmul.ascend.swizzle import Task
+from tiletune.kernels.matmul.ascend.tasks import transfer_us_per_byte
+
+
+def simulate(p: Problem, config: Config) -> Timeline:
+    simulation = Simulation(p.chip, _step_count(p, config), cube.memory_rates(p.chip))
+    cores: dict[int, _Core] = {}
+    for task in swizzle.tasks(p, config):
+        if task.core not in cores:
+            cores[task.core] = _Core(f"cube {task.core}", simulation, p, config)
+        cores[task.core].add(task)
+    return simulation.run(p.chip.cube.launch_us)
+
+
+def _step_count(p: Problem, config: Config) -> int:
+    m0, k0, n0 = (min(config[f"{axis}0"], round_up(getattr(p, axis), BLOCK)) for axis in "mkn")
+    m_loop, n_loop = p.loops(m0, n0)
+    per_step = 2 + 2 * ceil_div(k0, int(p.slice_depth(m0, n0)))
+    return int(p.batch * m_loop * n_loop * (ceil_div(p.k, k0) * per_step + 1 + p.bias))
+
+
+class _Core:
+    """One core's program, with the buffers that its steps wait for."""
+
+    def __init__(self, name: str, simulation: Simulation, p: Problem, config: Config) -> None:
+        self.name, self.simulation, self.p, self.k0 = name, simulation, p, config["k0"]
+        self.l1, self.l0, self.l0c = Buffer(2), Buffer(2), Buffer(1)
+        full_tile = min(config["m0"], p.m), min(self.k0, p.k), min(config["n0"], p.n)
+        self.a_us, self.b_us, self.out_us = map(float, transfer_us_per_byte(p, *full_tile))
+
+    def add(self, task: Task) -> None:
+        p = self.p
+        last = self.l0c.acquire()
+        for start in range(0, p.k, self.k0):
+            depth = min(self.k0, p.k - start)
+            last = self._multiply(task, depth, self._load(task, start, depth), last)
+        size = len(task.rows) * len(task.columns) * p.out_element_bytes
+        name = f"store C[{task.batch}, {task.rows.start}:, {task.columns.start}:]"
+        busy_us = p.chip.cube.transfer_us + size * self.out_us
+        self.l0c.release(
+            self.simulation.add(self.name, "FIX", name, busy_us, [last], writes=[(name, size)])
+        )
+
+    def _load(self, task: Task, start: int, depth: int) -> int:
+        p, depth_bytes = self.p, depth * self.p.element_bytes
+        a = ("A", task.batch, task.rows.start, start), len(task.rows) * depth_bytes
+        b = ("B", task.batch, start, task.columns.start), len(task.columns) * depth_bytes
+        self._fetch("load A", a, self.a_us, p.a_bytes, self.l1.acquire())
+        if p.bias and not start:
+            bias = ("bias", task.columns.start), len(task.columns) * ACCUMULATOR_BYTES
+            plain_us = cube.plain_load_us_per_byte(p.chip)
+            self._fetch("load bias", bias, plain_us, p.n * ACCUMULATOR_BYTES, None)
+        return self._fetch("load B", b, self.b_us, p.b_bytes, None)
+
+    def _fetch(
+        self, name: str, block: Block, us_per_byte: float, input_bytes: int, after: int | None
+    ) -> int:
+        if traffic.starts_in_l2(self.p, input_bytes):
+            self.simulation.preload([block])
+        busy_us = self.p.chip.cube.transfer_us + block[1] * us_per_byte
+        return self.simulation.add(self.name, "MTE2", name, busy_us, [after], reads=[block])
+
+    def _multiply(self, task: Task, depth: int, loaded: int, last: int | None) -> int | None:
+        """Adds the slices of one step. `last` is the latest user of the accumulator."""
+        p, add = self.p, self.simulation.add
+        rows, columns = round_up(len(task.rows), BLOCK), round_up(len(task.columns), BLOCK)
+        feed_us = cube.feed_us_per_depth(p.chip, rows, columns, p.element_bytes)
+        multiply_us = cube.multiply_us_per_depth(p.chip, rows, columns, p.element_bytes)
+        issue_us, most = cube.instruction_us(p.chip), int(p.slice_depth(rows, columns))
+        depth = round_up(depth, p.k_block)
+        for start in range(0, depth, most):
+            length = min(most, depth - start)
+            free = self.l0.acquire()
+            fed = add(self.name, "MTE1", "move to L0", issue_us + length * feed_us, [loaded, free])
+            last = add(self.name, "M", "multiply", issue_us + length * multiply_us, [fed, last])
+            self.l0.release(last)
+        self.l1.release(fed)
+        return last

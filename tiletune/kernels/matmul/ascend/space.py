@@ -1,0 +1,124 @@
+"""The space of the ping-pong matmul: the face that the rest of tiletune sees."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, cast
+
+import numpy as np
+
+from tiletune.devices.ascend.chip import AscendChip
+from tiletune.devices.base import Device
+from tiletune.errors import InputError, shown
+from tiletune.kernels import dim
+from tiletune.kernels.base import Workload
+from tiletune.kernels.limits import Columns, Config, Limit, Times, ceil_div, columns_of, round_up
+from tiletune.kernels.matmul.ascend import candidates, cost, neighbours, optimum
+from tiletune.kernels.matmul.ascend.default import vendor_default
+from tiletune.kernels.matmul.ascend.problem import ACCUMULATOR_BYTES, BLOCK, Problem
+from tiletune.kernels.space import Arrays, Breakdown, Space
+
+if TYPE_CHECKING:
+    from tiletune.devices.ascend.simulation import Timeline
+
+PARAMETERS = ("m0", "k0", "n0", "swizzlCount", "swizzlDirect")
+
+
+class PingPongSpace(Space):
+    def __init__(self, workload: Workload, device: Device) -> None:
+        super().__init__(workload, device)
+        self.problem = Problem(workload, cast(AscendChip, device))
+
+    @property
+    def parameters(self) -> tuple[str, ...]:
+        return PARAMETERS
+
+    def limits(self, c: Config | Columns) -> Iterator[Limit]:
+        yield from self.problem.tile_limits(c["m0"], c["k0"], c["n0"])
+        count, direction = c["swizzlCount"], c["swizzlDirect"]
+        yield Limit("swizzle count", "swizzlCount", count, ">=", 1)
+        yield Limit("swizzle cores", "swizzlCount", count, "<=", self.problem.chip.cube_cores)
+        either = (direction == 0) | (direction == 1)
+        yield Limit("swizzle direction", "swizzlDirect in (0, 1)", either, "true")
+
+    def candidates(self) -> Columns:
+        p, default = self.problem, self.default()
+        found = candidates.with_swizzles(p, candidates.with_depths(p, candidates.output_tiles(p)))
+        if self._is_listed(default):
+            return found
+        return {name: np.append(column, default[name]) for name, column in found.items()}
+
+    def default(self) -> Config:
+        return dict(self._default)
+
+    def plan(self, config: Config) -> dict[str, Any]:
+        p = self.problem
+        m0, k0, n0 = config["m0"], config["k0"], config["n0"]
+        m_loop, n_loop = p.loops(m0, n0)
+        k_loop, tasks = ceil_div(p.k, k0), p.batch * m_loop * n_loop
+        rows, columns = round_up(min(m0, p.m), BLOCK), round_up(min(n0, p.n), BLOCK)
+        depth = min(int(p.slice_depth(rows, columns)), k0, round_up(p.k, p.k_block))
+        return {name: config[name] for name in PARAMETERS} | {
+            "mLoop": m_loop,
+            "kLoop": k_loop,
+            "nLoop": n_loop,
+            "coreLoop": tasks,
+            "blockDim": min(tasks, p.chip.cube_cores),
+            "mTail": p.m - (m_loop - 1) * m0,
+            "kTail": p.k - (k_loop - 1) * k0,
+            "nTail": p.n - (n_loop - 1) * n0,
+            "kSlice": depth,
+            "l1Bytes": 2 * p.l1_half_bytes(m0, k0, n0),
+            "l0aBytes": 2 * p.element_bytes * rows * depth,
+            "l0bBytes": 2 * p.element_bytes * columns * depth,
+            "l0cBytes": ACCUMULATOR_BYTES * m0 * n0,
+        }
+
+    def cost(self, columns: Columns) -> Times:
+        return cost.cost(self.problem, columns)
+
+    def contenders(self) -> Iterable[Columns]:
+        default = columns_of(self.default())
+        return [default, *optimum.cheapest(self.problem, self.cost(default).item())]
+
+    def breakdown(self, config: Config) -> Breakdown:
+        return cost.breakdown(self.problem, config)
+
+    def simulate(self, config: Config) -> "Timeline":
+        from tiletune.kernels.matmul.ascend.events import simulate
+
+        return simulate(self.problem, config)
+
+    def execute(self, config: Config, inputs: Arrays) -> Arrays:
+        from tiletune.kernels.matmul.ascend.execution import execute
+
+        return execute(self.workload, self.problem, config, inputs)
+
+    def adapt(self, config: Config) -> Iterable[Config]:
+        return neighbours.variants(self.problem, config)
+
+    def akg_attrs(self, config: Config) -> dict[str, Any]:
+        return {"dim": dim.library_dim(config[name] for name in PARAMETERS)}
+
+    def config_from_akg(self, attrs: Mapping[str, Any]) -> Config:
+        config = dim.library_config(attrs.get("dim"), PARAMETERS)
+        if len(config) < len(PARAMETERS):  # AKG aborts without the swizzle.
+            raise InputError(
+                f"dim {shown(attrs['dim'])} has {len(config)} values, "
+                f"and a library matmul needs five: {', '.join(PARAMETERS)}"
+            )
+        return config
+
+    @cached_property
+    def _default(self) -> Config:
+        return vendor_default(self.problem)
+
+    def _is_listed(self, config: Config) -> bool:
+        """False for a tile or band larger than the problem, which the vendor's rule can give."""
+        p = self.problem
+        across = p.loops(config["m0"], config["n0"])[config["swizzlDirect"]]
+        return bool(
+            config["m0"] <= round_up(p.m, BLOCK)
+            and config["k0"] <= round_up(p.k, p.k_block)
+            and config["n0"] <= round_up(p.n, BLOCK)
+            and config["swizzlCount"] <= across
+        )
