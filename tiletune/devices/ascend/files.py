@@ -31,6 +31,15 @@ _RANGES: dict[str, tuple[float, float]] = {
     "l0a_bytes_per_cycle": (1, 2**16),
     "l0b_bytes_per_cycle": (1, 2**16),
     "gm_alignment_bytes": (32, 4096),
+    "float32_macs_per_cycle": (0, 2**20),
+}
+# Timing constants, by how their names end. Formulas divide by the first three.
+_RANGES_BY_ENDING: dict[str, tuple[float, float]] = {
+    "_per_cycle": (0.01, 2**16),
+    "_efficiency": (0.01, 1),
+    "_exponent": (1, 64),
+    "_fraction": (0, 1),
+    "": (0, 1e12),
 }
 
 
@@ -75,6 +84,11 @@ def describe(base: AscendChip | None, values: Mapping[str, Any]) -> AscendChip:
     return chip
 
 
+def allowed_range(field: str) -> tuple[float, float]:
+    by_ending = (limits for end, limits in _RANGES_BY_ENDING.items() if field.endswith(end))
+    return _RANGES.get(field) or next(by_ending)
+
+
 def chip_toml(chip: AscendChip) -> str:
     """A device file that `read_chip` turns back into `chip`."""
     values = dataclasses.asdict(chip)
@@ -117,7 +131,7 @@ def _checked(name: str, kind: Any, base: Any, value: Any) -> Any:
         return value.strip().lower()
     if kind is bool and isinstance(value, bool):
         return value
-    low, high = _RANGES.get(name, (0, 1e12))
+    low, high = allowed_range(name)
     is_number = kind in (int, float) and type(value) in (int, float)
     if is_number and low <= value <= high and kind(value) == value:
         return kind(value)

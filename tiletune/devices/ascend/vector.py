@@ -59,6 +59,9 @@ class VectorTiming:
     """Share of the chip's read bandwidth left when reads and writes mix (DEVKIT-ADD)."""
     contention_exponent: float = 3.0
     """How sharply the slower of core and memory takes over; see `kernel_us` (DEVKIT-ADD)."""
+    resident_l2_fraction: float = 0.0
+    """An assumption: inputs of up to this share of L2 in all start there. The published timings
+    of single kernels clear L2 first."""
 
 
 def instruction_cycles(chip: "AscendChip", kind: str, dtype: str, elements: Any) -> Any:
@@ -94,12 +97,13 @@ def transfer_us(chip: "AscendChip", on_bus_bytes: Any, instructions: Any = 1) ->
 def memory_us(chip: "AscendChip", gm_read_bytes: Any, l2_read_bytes: Any, written: Any) -> Any:
     """The memory system's time for all cores' reads from GM, re-reads from L2, and writes.
 
-    Inputs start outside L2. Writes stop in L2, and reach GM during the kernel only as far as the
-    kernel's own traffic pushes them out.
+    Writes stop in L2, and reach GM during the kernel only as far as the kernel's own traffic
+    pushes them out.
     """
     footprint = gm_read_bytes + written
     written_back = written * np.maximum(0.0, 1.0 - chip.l2_bytes / np.maximum(footprint, 1.0))
-    gm_us = (gm_read_bytes + written_back) / (chip.gm_bytes_per_us * chip.vector.gm_efficiency)
+    missed = gm_read_bytes * (gm_read_bytes > chip.vector.resident_l2_fraction * chip.l2_bytes)
+    gm_us = (missed + written_back) / (chip.gm_bytes_per_us * chip.vector.gm_efficiency)
     return np.maximum(gm_us, (footprint + l2_read_bytes) / chip.l2_bytes_per_us)
 
 

@@ -4,6 +4,7 @@ Every sequence is taken to be `context` long.
 """
 
 import math
+from collections import defaultdict
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -44,27 +45,22 @@ class Chunk(NamedTuple):
 class Cores(NamedTuple):
     """Arrays over (config, core)."""
 
-    alone_us: Times
-    memory_us: Times
+    busy_us: Times
     pipe_us: dict[str, Times]
 
 
 def time_us(chip: AscendChip, problem: Problem, splits: tuple[int, ...]) -> Times:
-    cores = _cores(chip, problem, splits)
-    return chip.mixed.launch_us + shared_us(cores.alone_us, cores.memory_us)
+    times: Times = _cores(chip, problem, splits).busy_us.max(axis=-1, initial=0.0)
+    return chip.mixed.launch_us + times
 
 
 def breakdown(chip: AscendChip, problem: Problem, split: int) -> Breakdown:
     cores = _cores(chip, problem, (split,))
-    alone_us, memory_us = cores.alone_us[0], cores.memory_us[0]
-    core_us = [float(shared_us(*_until(end_us, alone_us, memory_us))) for end_us in alone_us]
-    busiest = int(np.argmax(alone_us))
-    pipe_us = {pipe: float(busy_us[0, busiest]) for pipe, busy_us in cores.pipe_us.items()}
-    pipe_us["MTE2"] = max(pipe_us["MTE2"], float(shared_us(cores.pipe_us["MTE2"][0], memory_us)))
+    busiest = int(np.argmax(cores.busy_us))
     queries = problem.sequences * problem.heads
     return Breakdown(
-        pipe_us=pipe_us,
-        core_us=core_us,
+        pipe_us={pipe: float(us[0, busiest]) for pipe, us in cores.pipe_us.items()},
+        core_us=cores.busy_us[0].tolist(),
         launch_us=chip.mixed.launch_us,
         l2_hit_rate=1.0 - _miss_rate(chip, problem, split),
         operations=4.0 * queries * problem.context * problem.head_size,
@@ -125,27 +121,36 @@ def _vector_us(chip: AscendChip, elements: Any, kinds: tuple[str, ...], moved_by
 
 
 def _cores(chip: AscendChip, problem: Problem, splits: tuple[int, ...]) -> Cores:
-    tasks, counts = _dealt(problem, splits, chip.cube_cores)
-    task_us, pipe_us = _task_us(chip, problem, tasks)
-    miss_rate = np.array([[_miss_rate(chip, problem, split)] for split in splits])
-    us_per_byte = np.maximum(miss_rate / chip.gm_bytes_per_us, 1 / chip.l2_bytes_per_us)
-    memory_us = 2 * bus_bytes(chip, problem, tasks, problem.context) * us_per_byte
+    tasks, counts = dealt(problem, splits, chip.cube_cores)
 
     def per_core(per_task: Times) -> Times:
         total: Times = (counts * per_task[:, None, :]).sum(axis=-1)
         return total
 
+    missed = np.array([_miss_rate(chip, problem, split) for split in splits])[:, None]
+    us_per_byte = missed / chip.gm_bytes_per_us + (1 - missed) / chip.l2_bytes_per_us
+    memory_us = 2 * bus_bytes(chip, problem, tasks, problem.context) * us_per_byte
+    streaming_us, pause_us, pipe_us = _task_us(chip, problem, tasks)
+    alone_us = per_core(streaming_us)
+    together_us = shared_us(alone_us, per_core(memory_us))
     pipes = {pipe: per_core(busy_us) for pipe, busy_us in pipe_us.items()}
-    return Cores(per_core(task_us), per_core(memory_us), pipes)
+    pipes["MTE2"] += together_us - alone_us
+    # Cores change tasks at about the same moments, so none fills another's pause.
+    return Cores(together_us + per_core(pause_us), pipes)
 
 
-def _task_us(chip: AscendChip, problem: Problem, tasks: Tasks) -> tuple[Times, dict[str, Times]]:
-    """A task's time with the memory to itself, and the busy time of each pipe."""
+def _task_us(
+    chip: AscendChip, problem: Problem, tasks: Tasks
+) -> tuple[Times, Times, dict[str, Times]]:
+    """With the memory to itself: a task's time while it loads, the time before and after that,
+    and the busy time of each pipe."""
     full, tail = divmod(problem.context, problem.chunk)
-    sizes = [(count, size) for count, size in ((full, problem.chunk), (1, tail)) if count * size]
-    total_us: Any = chip.mixed.task_us
-    busy_us: dict[str, Any] = {}
-    for index, (count, tokens) in enumerate(sizes):
+    streaming_us: Any = 0.0
+    pause_us: Any = 0.0
+    busy_us: dict[str, Any] = defaultdict(float)
+    for count, tokens in ((full, problem.chunk), (1, tail)):
+        if not count * tokens:
+            continue
         chunk = chunk_us(chip, problem, tasks, tokens)
         cube = {"MTE2": chunk.load, "MTE1": chunk.to_l0, "M": chunk.multiply, "FIX": chunk.write}
         cube_us = np.maximum.reduce(list(cube.values()))
@@ -153,33 +158,37 @@ def _task_us(chip: AscendChip, problem: Problem, tasks: Tasks) -> tuple[Times, d
         # Cube, vector, cube, vector; two chunks are on that way at once.
         way_us = 2 * cube_us + vector_us + 3 * chip.mixed.handover_us
         period_us = np.maximum(np.maximum(2 * cube_us, vector_us), way_us / 2)
-        total_us = total_us + count * period_us + (way_us - period_us if index == 0 else 0.0)
-        for pipe, pipe_us in (
-            {name: 2 * us for name, us in cube.items()} | {"V": vector_us}
-        ).items():
-            busy_us[pipe] = busy_us.get(pipe, 0.0) + count * pipe_us
-    return total_us, busy_us
+        streaming_us = streaming_us + count * period_us
+        drain_us = (sum(cube.values()) - cube_us) / ceil_div(tasks.kv_heads, problem.heads_per_load)
+        pause_us = np.maximum(pause_us, chip.mixed.task_us + way_us - period_us + drain_us)
+        for pipe, pipe_us in cube.items():
+            busy_us[pipe] += 2 * count * pipe_us
+        busy_us["V"] += count * vector_us
+    return streaming_us, pause_us, busy_us
 
 
 def _miss_rate(chip: AscendChip, problem: Problem, split: int) -> float:
     """The share of cache loads that go to GM.
 
-    The cache starts outside L2. Tasks that share a KV head are neighbours, so in one round they
-    read it together and only one misses; in the next it is gone if a round's data outgrows L2.
+    Tasks that share a KV head are neighbours, so in one round they read it together and only one
+    misses; in the next round it is gone if a round's data outgrows L2.
     """
+    if problem.cache_bytes <= chip.mixed.resident_l2_fraction * chip.l2_bytes:
+        return 0.0
     groups = ceil_div(problem.heads, split)
     shared_edges = ceil_div(problem.heads, math.lcm(split, problem.group)) - 1
     touched = groups + problem.kv_heads - 1 - shared_edges
     missed = float(problem.kv_heads)
-    rounds = ceil_div(problem.task_count(split), chip.cube_cores)
-    round_bytes = problem.cache_bytes * chip.cube_cores / problem.task_count(split)
+    tasks = problem.task_count(split)
+    rounds = ceil_div(tasks, chip.cube_cores)
+    round_bytes = problem.cache_bytes * chip.cube_cores / tasks
     if round_bytes > chip.l2_bytes and chip.cube_cores % groups:
-        missed += (touched - problem.kv_heads) * (rounds - 1) / problem.task_count(split)
+        missed += (touched - problem.kv_heads) * (rounds - 1) / max(tasks - 1, 1)
     return float(missed / touched)
 
 
 @lru_cache(maxsize=1024)
-def _dealt(problem: Problem, splits: tuple[int, ...], cores: int) -> tuple[Tasks, Times]:
+def dealt(problem: Problem, splits: tuple[int, ...], cores: int) -> tuple[Tasks, Times]:
     """The three kinds of task of each split, and how many of each kind each core gets.
 
     The kinds: a full group of heads, one that straddles one more KV head, and the last group.
@@ -206,9 +215,3 @@ def _counts(problem: Problem, split: int, cores: int) -> NDArray[np.int64]:
     straddles = problem.kv_heads_touched(group * split, split) - ceil_div(split, problem.group)
     kind = np.where(group == groups - 1, 2, straddles)
     return np.stack([(times * (kind == n)).sum(axis=1) for n in range(3)], axis=-1)
-
-
-def _until(end_us: float, alone_us: Times, memory_us: Times) -> tuple[Times, Times]:
-    """The part of each core's work that is done when a core with `end_us` of work ends."""
-    done_us = np.minimum(alone_us, end_us)
-    return done_us, memory_us * done_us / np.maximum(alone_us, 1e-300)
