@@ -59,7 +59,7 @@ class Builder:
         values = operands[len(conditions) :]
         dtype = "bool" if op.takes == "bool" else self._common_dtype(values)
         if op.takes == "float" and not is_float(dtype):
-            dtype = self.float_dtype()
+            dtype = "float32"
         elif dtype == "bool" and not (op.gives_bool or conditions):
             dtype = "int32"
         args = conditions + [self.cast(x, dtype) for x in values]
@@ -139,9 +139,6 @@ class Builder:
             )
         return self.add("from_nz", [x], shape, node.dtype)
 
-    def float_dtype(self) -> str:
-        return self.dtype if is_float(self.dtype) else "float32"
-
     def graph(self, outputs: Sequence[Output]) -> Graph:
         """Leaves out the nodes that no output needs."""
         needed = {output.node for output in outputs}
@@ -162,10 +159,12 @@ class Builder:
             if len(floats) == 1:
                 return floats.pop()
             return "float64" if "float64" in floats else "float32"
+        if numbers and found <= {"bool"} and is_float(self.dtype):
+            return self.dtype
         if not all(number.is_integer() for number in numbers):
-            return self.float_dtype()
-        if not found or (found == {"bool"} and numbers):
-            return "int32" if self.dtype == "bool" else self.dtype
+            return "float32"
+        if numbers and found <= {"bool"}:
+            return "int32"
         return str(np.result_type(*found))
 
 

@@ -42,6 +42,7 @@ class Elementwise(Kernel):
     fields = (
         Field("expr", _expression, "what is computed, in NumPy's notation", sweeps=False),
         Field("dtype", fields.dtype(), "type of the inputs that declare none", "float16"),
+        Field("merge_axes", fields.flag, "AKG joins neighbouring axes into one loop", True),
         Field("seed", _seed, "key of a random op (0)", optional=True, affects_tiling=False),
     )
     parameters = {

@@ -21,40 +21,40 @@ _definition = lru_cache(64)(parse)
 
 def lower(program: Program, shapes: Mapping[str, Shape], dtype: str) -> Graph:
     """Raises `InputError` naming the function whose operands do not go together."""
-    builder = Builder(dtype)
-    inputs = {
-        name: builder.add("input", (), shape, program.dtypes.get(name, dtype), name=name)
-        for name, shape in shapes.items()
-    }
-    lowering = _Lowering(builder, shapes)
-    values = lowering.run(program, inputs)
-    stored = [builder.tensor(values[at]) for at in program.results if _is_stored(program, at)]
+    lowering = Lowering(program, shapes, Builder(dtype))
+    for at in program.in_order():
+        lowering.step(at)
+    stored = [
+        lowering.builder.tensor(lowering.values[at])
+        for at in program.results
+        if program.terms[at].op != "assign"
+    ]
     names = ["out"] if len(stored) == 1 else [f"out{n}" for n in range(len(stored))]
-    return builder.graph([*map(Output, names, stored), *lowering.assigned.values()])
+    return lowering.builder.graph([*map(Output, names, stored), *lowering.assigned.values()])
 
 
-def _is_stored(program: Program, result: int) -> bool:
-    return program.terms[result].op != "assign"
-
-
-class _Lowering:
-    def __init__(self, builder: Builder, shapes: Mapping[str, Shape]) -> None:
-        self.builder = builder
+class Lowering:
+    def __init__(self, program: Program, shapes: Mapping[str, Shape], builder: Builder) -> None:
+        self.program = program
         self.shapes = shapes
+        self.builder = builder
+        self.values: dict[int, Operand] = {}
         self.assigned: dict[str, Output] = {}
 
-    def run(self, program: Program, inputs: Mapping[str, int]) -> dict[int, Operand]:
-        values: dict[int, Operand] = {}
-        for at in program.in_order():
-            term = program.terms[at]
-            if term.op == "name":
-                values[at] = inputs[term.option("name")]
-            elif term.op == "number":
-                values[at] = Literal(term.option("number"))
-            else:
-                with blamed_on(term.op):
-                    values[at] = self.call(term, [values[arg] for arg in term.args])
-        return values
+    def step(self, at: int) -> None:
+        """Lower one term, after its operands."""
+        if at in self.values:
+            return
+        term = self.program.terms[at]
+        if term.op == "name":
+            name = term.option("name")
+            dtype = self.program.dtypes.get(name, self.builder.dtype)
+            self.values[at] = self.builder.add("input", (), self.shapes[name], dtype, name=name)
+        elif term.op == "number":
+            self.values[at] = Literal(term.option("number"))
+        else:
+            with blamed_on(term.op):
+                self.values[at] = self.call(term, [self.values[arg] for arg in term.args])
 
     def call(self, term: Term, operands: list[Operand]) -> Operand:
         builder, options = self.builder, dict(term.options)
@@ -94,8 +94,11 @@ class _Lowering:
     def expand(self, name: str, x: int, options: dict[str, Any]) -> Operand:
         function = FUNCTIONS[name]
         body = _definition(function.body.format(**options))
-        operand = self.widened(x) if function.in_float32 else x
-        result = self.run(body, {"x": operand})[body.results[0]]
+        inner = Lowering(body, {}, self.builder)
+        inner.values[body.name("x")] = self.widened(x) if function.in_float32 else x
+        for at in body.in_order():
+            inner.step(at)
+        result = inner.values[body.results[0]]
         return self.narrowed(result, x) if function.in_float32 else result
 
     def mean(self, x: int, axis: Shape | None, keepdims: bool) -> int:

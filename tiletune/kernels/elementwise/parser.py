@@ -25,7 +25,7 @@ _OPERATORS: dict[type, str] = {
 }
 _STRAY = re.compile(r"""[^\w \t\r\n+\-*/()\[\]<>=!&|~,.:;'"]""", re.ASCII)
 # The other fields of a workload, and the names that outputs get.
-_RESERVED = re.compile(r"(?i:expr|dtype|seed)|inf|out\d*")
+_RESERVED = re.compile(r"(?i:expr|dtype|merge_axes|seed)|inf|out\d*")
 _SYNTAX = "Allowed: names, numbers, + - * / **, comparisons, & | ~, slices and function calls"
 
 

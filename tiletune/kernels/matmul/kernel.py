@@ -2,8 +2,10 @@
 
 from typing import Any
 
+from tiletune import bounds
 from tiletune.devices.base import Device
 from tiletune.errors import InputError
+from tiletune.files import blamed_on
 from tiletune.kernels import fields
 from tiletune.kernels.base import Kernel, Workload
 from tiletune.kernels.fields import Field, Value
@@ -38,6 +40,8 @@ class Matmul(Kernel):
             "AKG's compile path: library or polyhedral",
             "library",
         ),
+        Field("tail", str, "polyhedral: fused ops, as gelu(c+row)", optional=True, sweeps=False),
+        Field("batch_rank", fields.integer, "polyhedral: axes of the batch (1)", optional=True),
     )
     parameters = {
         "ascend": {
@@ -59,12 +63,27 @@ class Matmul(Kernel):
             )
         for rows, columns in ("mk", "kn", "mn"):
             fields.check_elements((v["batch"], v[rows], v[columns]))
-        return v
+        return _with_fusion(v) if "tail" in v or "batch_rank" in v else v
 
     def space_module(self, workload: Workload, device: Device) -> str:
         if device.target == "ascend" and workload["path"] == "polyhedral":
             return "polyhedral"
         return device.target
+
+
+def _with_fusion(v: dict[str, Any]) -> dict[str, Value]:
+    """Checks the fields of the polyhedral path, and leaves out those that say nothing."""
+    from tiletune.kernels.matmul.polyhedral_tail import canonical_tail
+
+    if v["path"] != "polyhedral":
+        raise InputError("tail and batch_rank need path=polyhedral")
+    rank = v.pop("batch_rank", 1)
+    most = min(bounds.RANK - 2, max(1, v["batch"].bit_length() - 1))
+    if not 1 <= rank <= most:
+        raise InputError(f"batch_rank is {rank}; a batch of {v['batch']} has 1 to {most} axes")
+    with blamed_on("tail"):
+        tail = canonical_tail(v.pop("tail", "c"), v["out_dtype"])
+    return v | ({"tail": tail} if tail != "c" else {}) | ({"batch_rank": rank} if rank > 1 else {})
 
 
 KERNEL = Matmul()
