@@ -5,9 +5,10 @@ All that a job knows is in its trial log, so the same call resumes it from any p
 
 import math
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from statistics import median
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from tiletune.kernels.limits import Columns, Config, config_at, count
 from tiletune.kernels.space import Runner, Space
 from tiletune.repository.records import Trial, TrialLog
 from tiletune.tuner import strategies
-from tiletune.tuner.finals import MIN_ROUNDS, NEWCOMERS, Finals, Key, key_of, spread
+from tiletune.tuner.finals import MIN_ROUNDS, Finals, Key, key_of, seats, spread
 from tiletune.tuner.strategies.base import Hints, Strategy
 from tiletune.tuner.trials import (
     CHECK,
@@ -36,7 +37,7 @@ FAILURES_BEFORE_ANY_SUCCESS = 20  # Longer, since no check can then tell bad con
 
 
 class Search(NamedTuple):
-    strategy: str = "bayes"
+    strategy: str = strategies.DEFAULT
     trials: int | None = None
     """Distinct configs to try, the default among them. Repeats do not count."""
     time_limit_s: float | None = None
@@ -118,14 +119,11 @@ class _Job:
         # A widened space gets a new budget: trials made when it was smaller are not charged.
         free = len({key_of(trial.config) for trial in first if trial.space_size < self.size})
         usual = bounds.TRIALS if search.time_limit_s else space.default_trials
-        self.budget = min((search.trials or usual) + free, self.size)
+        self.allowance = search.trials or usual
+        self.budget = self.allowance + free
 
     def search(self, holders: list[Config]) -> None:
         untried = {key_of(c): c for c in reversed(holders) if key_of(c) not in self.first_us}
-        # Those outside the candidates must not take the place of one when all are to be tried.
-        if self.budget == self.size:
-            self.budget += sum(_row_of(self.configs, dict(key)) is None for key in self.first_us)
-            self.budget += sum(_row_of(self.configs, config) is None for config in untried.values())
         has_room = len(self.first_us) + len(untried) < self.budget
         strategy = self._strategy() if has_room else None  # Refuses a wrong name before any trial.
         self._run_all(untried.values(), 0)
@@ -140,10 +138,9 @@ class _Job:
 
     def decide(self, holders: list[Key]) -> Measurement:
         while True:
-            finals = Finals(without_outages(self.trials), holders)
+            finals = Finals(without_outages(self.trials), holders, self.allowance)
             if not finals.finalists:
-                self._check_device()
-                raise TuningError(f"{self._subject()}: no config worked every time it was run")
+                self._give_up()
             if finals.rounds >= MIN_ROUNDS:
                 verdict = finals.verdict()
                 if verdict.is_final or self._seconds_left() <= 0:
@@ -215,23 +212,30 @@ class _Job:
             self.best_us = min(filter(None, [self.best_us, trial.time_us]), default=None)
         if self.progress:
             tried = len(self.first_us)
-            self.progress(Progress(trial, tried, max(self.budget, tried), self.best_us))
+            budget = max(min(self.budget, self.size), tried)
+            self.progress(Progress(trial, tried, budget, self.best_us))
 
     def _check_device(self) -> None:
         """Runs a config that has worked before, and raises `TuningError` if it fails too."""
         reliable = most_reliable(self.trials)
-        [check] = self._run_all([reliable or self.space.default()], CHECK)
-        if check.time_us:
-            return
-        run = f"{self.failures_in_a_row} trials in a row failed"
-        if reliable:
+        if reliable is None:
+            self._give_up()
+        [check] = self._run_all([reliable], CHECK)
+        if check.time_us is None:
             raise TuningError(
-                f"{self._subject()}: the device seems to be down: {run}, the last with a config "
-                f"that worked before ({check.failure}). Run the same command again to resume"
+                f"the device seems to be down: {self.failures_in_a_row} trials in a row failed, "
+                f"the last with a config that worked before ({check.failure}). "
+                "Run the same command again to resume"
             )
+
+    def _give_up(self) -> NoReturn:
+        """Logs a failed check, so that the next run does not hold the failures against anyone."""
+        failures = [trial for trial in without_outages(self.trials) if trial.time_us is None]
+        self.log.add(Trial(failures[-1].config, None, "no config works", CHECK, self.size))
+        reason, times = Counter(trial.failure for trial in failures).most_common(1)[0]
         raise TuningError(
-            f"{self._subject()}: nothing could be measured: {run}, so the device is down or the "
-            f"way of measuring is broken. The default config gave: {check.failure}"
+            f"nothing could be measured: {len(failures)} trials failed, {times} of them with: "
+            f"{reason}. The device may be down, or the way of measuring broken"
         )
 
     def _seconds_left(self) -> float:
@@ -240,14 +244,12 @@ class _Job:
     def _seconds_for_finals(self) -> float:
         """What the shortest finals should take, up to half of the time limit."""
         trial_s = (time.monotonic() - self.started_s) / max(self.runs, 1)
-        return min(trial_s * MIN_ROUNDS * (NEWCOMERS + 1), (self.settings.time_limit_s or 0) / 2)
+        runs = MIN_ROUNDS * (seats(self.allowance) + 1)
+        return min(trial_s * runs, (self.settings.time_limit_s or 0) / 2)
 
     def _config(self, key: Key) -> Config:
         values = dict(key)
         return {name: values[name] for name in self.space.parameters}
-
-    def _subject(self) -> str:
-        return f"{self.space.workload} on {self.space.device.name}"
 
 
 def _row_of(configs: Columns, config: Config) -> int | None:

@@ -1,0 +1,42 @@
+"""How often the finals replace the default, on simulated times with known gain and noise."""
+
+import random
+import tempfile
+from pathlib import Path
+from statistics import mean
+
+from tiletune.devices.base import NamedDevice
+from tiletune.kernels.own import load_kernel
+from tiletune.tuner.measuring import MemoryLog, Search, measure
+
+JOBS = 400
+NOISE = 0.05
+KERNEL = 'name = "flat"\n[parameters]\nx = { from = 1, to = 20 }'
+
+
+def jobs(space, gain):
+    """Every config but the default is faster by `gain`."""
+    rng = random.Random(0)
+
+    def runner(config):
+        return rng.lognormvariate(0, NOISE) / (1 if config["x"] == 1 else 1 + gain)
+
+    return [measure(space, runner, MemoryLog(), Search("random")) for _ in range(JOBS)]
+
+
+def main():
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "kernel.toml")
+        path.write_text(KERNEL)
+        kernel = load_kernel(path)
+    space = kernel.space(kernel.workload({}), NamedDevice("simulated"))
+    print(f"{JOBS} jobs a row, 20 configs, noise with a standard deviation of {NOISE:.0%}")
+    for gain in (0, 0.05, 0.1, 0.2, 1):
+        results = jobs(space, gain)
+        replaced = mean(result.config != {"x": 1} for result in results)
+        repeats = mean(result.runs - result.tried for result in results)
+        print(f"true gain {gain:4.0%}: default replaced in {replaced:6.1%}, {repeats:.0f} repeats")
+
+
+if __name__ == "__main__":
+    main()

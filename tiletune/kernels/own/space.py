@@ -1,0 +1,200 @@
+"""The configs of a user's kernel: every combination of values that meets the constraints."""
+
+import hashlib
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tiletune.devices.base import Device
+from tiletune.errors import InputError, shown
+from tiletune.kernels import fields
+from tiletune.kernels.base import Workload
+from tiletune.kernels.limits import Columns, Config, Limit, grid
+from tiletune.kernels.own.expression import Expression
+from tiletune.kernels.space import Space
+
+if TYPE_CHECKING:
+    from tiletune.kernels.own.kernel import OwnKernel
+
+_BLOCK = 2**17  # combinations checked at once, which bounds the memory
+_UNDEFINED = "it divides by zero or passes 2**53"
+
+
+class OwnSpace(Space):
+    model_version = None
+
+    def __init__(self, workload: Workload, device: Device, kernel: "OwnKernel") -> None:
+        super().__init__(workload, device)
+        self.kernel = kernel
+
+    @property
+    def parameters(self) -> tuple[str, ...]:
+        return tuple(self.kernel.declared)
+
+    def value_fault(self, name: str, value: object) -> str | None:
+        values = self.kernel.declared[name].values
+        kind = type(values[0])
+        if (type(value) is kind or (kind is float and type(value) is int)) and value in values:
+            return None
+        return f"{name}: {shown(value)} is not among {shown(list(values))}"
+
+    def limits(self, c: Config | Columns) -> Iterable[Limit]:
+        if not isinstance(c[self.parameters[0]], np.ndarray):
+            return self._limits_with_numbers(c)
+        declared = [
+            Limit(name, f"{name} is a declared value", np.isin(c[name], axis), "true")
+            for name, axis in self._axes.items()
+        ]
+        return [*declared, Limit("constraints", "every one", self._holds(c), "true")]
+
+    def candidates(self) -> Columns:
+        return grid(**self._axes)
+
+    def configs(self) -> Columns:
+        allowed = self._allowed
+        return {name: np.broadcast_to(axis, allowed.shape)[allowed] for name, axis in self._mesh()}
+
+    def default(self) -> Config:
+        """The declared one, or else the first legal config that differs least from it."""
+        declared = self.kernel.declared
+        wish = {
+            name: p.values[0] if p.default is None else p.default for name, p in declared.items()
+        }
+        refusal = self.refusal(wish)
+        if refusal is None:
+            return wish
+        if not self._allowed.any():
+            raise InputError(f"no config of {self.workload} meets the constraints. {refusal}")
+        steps = np.where(self._allowed, np.int32(0), np.int32(2**30))
+        for p, index in zip(declared.values(), np.ix_(*map(range, steps.shape)), strict=True):
+            if p.default is not None:
+                steps += np.abs(index - p.values.index(p.default))
+        nearest = np.unravel_index(steps.argmin(), steps.shape)
+        return {name: p.values[i] for (name, p), i in zip(declared.items(), nearest, strict=True)}
+
+    def plan(self, config: Config) -> dict[str, Any]:
+        values = self._values(config)
+        return {name: config[name] for name in self.parameters} | {
+            name: _plain(expression, values[name])
+            for name, expression in self.kernel.derived.items()
+        }
+
+    def measure_command(self) -> Sequence[str] | None:
+        return self.kernel.command_for(self.device)
+
+    def measure_folder(self) -> Path:
+        return self.kernel.folder
+
+    def built_with(self) -> str:
+        """All that shapes one config's build. Value lists and constraints do not, so a widened
+        space keeps its trials."""
+        recipe = [
+            self.measure_command(),
+            sorted(self.parameters),
+            sorted((name, expression.text) for name, expression in self.kernel.derived.items()),
+            [(name, _file_digest(self.kernel.folder / name)) for name in self.kernel.sources],
+        ]
+        return f"sources {hashlib.sha256(ascii(recipe).encode()).hexdigest()[:16]}"
+
+    @cached_property
+    def _axes(self) -> dict[str, NDArray[Any]]:
+        return {
+            name: np.array(p.values, dtype=object if isinstance(p.values[0], str) else None)
+            for name, p in self.kernel.declared.items()
+        }
+
+    def _mesh(self) -> Iterator[tuple[str, NDArray[Any]]]:
+        """Each parameter along an axis of its own, so that an expression is computed only over
+        the parameters that it names."""
+        axes = np.meshgrid(*self._axes.values(), indexing="ij", sparse=True)
+        return zip(self._axes, axes, strict=True)
+
+    @cached_property
+    def _allowed(self) -> NDArray[np.bool_]:
+        allowed = np.empty([len(axis) for axis in self._axes.values()], dtype=bool)
+        self._fill(allowed, dict(self._mesh()))
+        return allowed
+
+    def _fill(self, allowed: NDArray[np.bool_], mesh: Columns) -> None:
+        if allowed.size <= _BLOCK:
+            allowed[...] = self._holds(mesh)
+            return
+        longest = int(np.argmax(allowed.shape))
+        name = self.parameters[longest]
+        halves = (np.array_split(whole, 2, axis=longest) for whole in (allowed, mesh[name]))
+        for part, axis in zip(*halves, strict=True):
+            self._fill(part, {**mesh, name: axis})
+
+    @np.errstate(all="ignore")
+    def _values(self, c: Config | Columns) -> dict[str, Any]:
+        values = {name: _operand(value) for name, value in {**self.workload.fields, **c}.items()}
+        for name, expression in self.kernel.derived.items():
+            values[name] = expression.evaluate(values)
+        return values
+
+    @np.errstate(all="ignore")
+    def _holds(self, columns: Columns) -> Any:
+        values = self._values(columns)
+        holds: Any = True
+        for name, expression in self.kernel.derived.items():
+            if expression.kind is not str:
+                holds = holds & ~np.isnan(values[name])
+        for expression in self.kernel.constraints.values():
+            holds = holds & (expression.evaluate(values) == 1)
+        return holds
+
+    @np.errstate(all="ignore")
+    def _limits_with_numbers(self, config: Config) -> list[Limit]:
+        values = self._values(config)
+        limits = [_limit(name, one, values) for name, one in self.kernel.constraints.items()]
+        return limits + [
+            Limit(name, f"{expression.text} ({_UNDEFINED})", False, "true")
+            for name, expression in self.kernel.derived.items()
+            if expression.kind is not str and math.isnan(values[name])
+        ]
+
+
+def _limit(name: str, constraint: Expression, values: Mapping[str, Any]) -> Limit:
+    """One config's constraint, in the form whose refusal says most."""
+
+    def number(expression: Expression) -> Any:
+        return _plain(expression, expression.evaluate(values))
+
+    verdict = constraint.evaluate(values)
+    if math.isnan(verdict):
+        return Limit(name, f"{constraint.text} ({_UNDEFINED})", False, "true")
+    match constraint.operation, constraint.operands:
+        case "<=", (left, right):
+            return Limit(name, left.text, number(left), "<=", number(right))
+        case ">=", (left, right):
+            return Limit(name, left.text, number(left), ">=", number(right))
+        case "==", (Expression("%", (left, right)), Expression("constant", constant=0)):
+            return Limit(name, left.text, number(left), "multiple of", number(right))
+    shown_values = {one.text: fields.text(number(one)) for one in constraint.names()}
+    given = ", ".join(f"{name}={value}" for name, value in shown_values.items())
+    return Limit(name, f"{constraint.text} ({given})", bool(verdict), "true")
+
+
+def _operand(value: Any) -> Any:
+    array = np.asarray(value)
+    return array.astype(np.float64) if array.dtype.kind in "biuf" else array
+
+
+def _plain(expression: Expression, value: Any) -> Any:
+    """As a Python value. A whole base with a negative power gives a fraction."""
+    if expression.kind is int and not float(value).is_integer():
+        return float(value)
+    return expression.kind(value)
+
+
+def _file_digest(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError as error:
+        raise InputError(f"{path}: cannot read it: {error.strerror}") from None
