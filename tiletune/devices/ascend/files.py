@@ -38,7 +38,7 @@ _RANGES_BY_ENDING: dict[str, tuple[float, float]] = {
     "_per_cycle": (0.01, 2**16),
     "_efficiency": (0.01, 1),
     "_exponent": (1, 64),
-    "_fraction": (0, 1),
+    "_share": (0, 1),
     "": (0, 1e12),
 }
 

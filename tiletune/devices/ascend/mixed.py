@@ -29,7 +29,7 @@ class MixedTiming:
     """Fixed cost of a small matrix instruction (DEVKIT-MM, 64 x 64 x 64 blocks)."""
     write_bytes_per_cycle: float = 116.0
     """L0C to GM: 200 GiB/s on one core (MSKPP)."""
-    resident_l2_fraction: float = 0.0
+    warm_share: float = 0.0
     """An assumption: a KV cache of up to this share of L2 starts there. In a running model the
     other layers have pushed it out."""
 

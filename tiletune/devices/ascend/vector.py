@@ -59,9 +59,9 @@ class VectorTiming:
     """Share of the chip's read bandwidth left when reads and writes mix (DEVKIT-ADD)."""
     contention_exponent: float = 3.0
     """How sharply the slower of core and memory takes over; see `kernel_us` (DEVKIT-ADD)."""
-    resident_l2_fraction: float = 0.0
-    """An assumption: inputs of up to this share of L2 in all start there. The published timings
-    of single kernels clear L2 first."""
+    warm_share: float = 0.0
+    """An assumption: the inputs start in L2 if together they are at most this share of it. The
+    published timings of single kernels clear L2 first."""
 
 
 def instruction_cycles(chip: "AscendChip", kind: str, dtype: str, elements: Any) -> Any:
@@ -102,9 +102,14 @@ def memory_us(chip: "AscendChip", gm_read_bytes: Any, l2_read_bytes: Any, writte
     """
     footprint = gm_read_bytes + written
     written_back = written * np.maximum(0.0, 1.0 - chip.l2_bytes / np.maximum(footprint, 1.0))
-    missed = gm_read_bytes * (gm_read_bytes > chip.vector.resident_l2_fraction * chip.l2_bytes)
+    missed = gm_read_bytes * cold_part(chip, gm_read_bytes, chip.vector.warm_share)
     gm_us = (missed + written_back) / (chip.gm_bytes_per_us * chip.vector.gm_efficiency)
     return np.maximum(gm_us, (footprint + l2_read_bytes) / chip.l2_bytes_per_us)
+
+
+def cold_part(chip: "AscendChip", input_bytes: Any, warm_share: float) -> Any:
+    """How much of an input starts in GM: none up to its share of L2, all from twice that size."""
+    return np.clip(input_bytes / (warm_share * chip.l2_bytes) - 1, 0, 1) if warm_share else 1.0
 
 
 def launch_us(chip: "AscendChip", cores: Any) -> Any:

@@ -173,12 +173,10 @@ def _miss_rate(chip: AscendChip, problem: Problem, split: int) -> float:
     Tasks that share a KV head are neighbours, so in one round they read it together and only one
     misses; in the next round it is gone if a round's data outgrows L2.
     """
-    if problem.cache_bytes <= chip.mixed.resident_l2_fraction * chip.l2_bytes:
-        return 0.0
     groups = ceil_div(problem.heads, split)
     shared_edges = ceil_div(problem.heads, math.lcm(split, problem.group)) - 1
     touched = groups + problem.kv_heads - 1 - shared_edges
-    missed = float(problem.kv_heads)
+    missed = problem.kv_heads * vector.cold_part(chip, problem.cache_bytes, chip.mixed.warm_share)
     tasks = problem.task_count(split)
     rounds = ceil_div(tasks, chip.cube_cores)
     round_bytes = problem.cache_bytes * chip.cube_cores / tasks

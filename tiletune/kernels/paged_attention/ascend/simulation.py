@@ -4,6 +4,7 @@ from functools import lru_cache
 
 from tiletune.devices.ascend.chip import AscendChip
 from tiletune.devices.ascend.simulation import Buffer, Simulation, Timeline
+from tiletune.devices.ascend.vector import cold_part
 from tiletune.kernels.limits import ceil_div
 from tiletune.kernels.paged_attention.ascend.cost import Chunk, Tasks, bus_bytes, chunk_us
 from tiletune.kernels.paged_attention.ascend.tasks import Problem
@@ -28,6 +29,8 @@ class _Core:
     ) -> None:
         self._add, self._chip, self._problem = simulation.add, chip, problem
         self._preload = simulation.preload
+        cold = cold_part(chip, problem.cache_bytes, chip.mixed.warm_share)
+        self._cold_tokens = cold * problem.context
         self._heads_per_multiply = shared
         self._cube = f"cube {index}"
         halves = (2 * index, 2 * index + 1) if chip.split_cores else (index,)
@@ -64,7 +67,7 @@ class _Core:
             us = _chunk_us(self._chip, problem, part, len(chunk))
             size = int(bus_bytes(self._chip, problem, part, len(chunk)))
             reads = [((name, sequence, start, chunk.start), size)]
-            if problem.cache_bytes <= self._chip.mixed.resident_l2_fraction * self._chip.l2_bytes:
+            if chunk.start >= self._cold_tokens:
                 self._preload(reads)
             free = [begun, self._l1.acquire()]
             step = self._add(cube, "MTE2", f"load {name}", us.load, after=free, reads=reads)

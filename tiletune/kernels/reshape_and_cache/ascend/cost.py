@@ -36,12 +36,16 @@ def breakdown(chip: AscendChip, rows: Rows, tile: int, burst: int) -> Breakdown:
         },
         core_us=(alone_us * slowdown).tolist(),
         launch_us=launch_us,
-        l2_hit_rate=0.0,
+        l2_hit_rate=1 - float(cold_part(chip, rows)),
         operations=0.0,
         compulsory_bytes=4.0 * rows.tokens * rows.row_bytes,
         peak_operations_per_us=vector.REPEAT_BYTES / 2 * chip.vector_cores * chip.clock_mhz,
         peak_bytes_per_us=chip.gm_bytes_per_us,
     )
+
+
+def cold_part(chip: AscendChip, rows: Rows) -> Any:
+    return vector.cold_part(chip, 2.0 * rows.tokens * rows.row_bytes, chip.vector.warm_share)
 
 
 def stored_bytes(chip: AscendChip, rows: Rows) -> float:

@@ -4,7 +4,7 @@ from tiletune.devices.ascend import vector
 from tiletune.devices.ascend.chip import AscendChip
 from tiletune.devices.ascend.simulation import Buffer, Simulation, Timeline
 from tiletune.kernels.limits import ceil_div
-from tiletune.kernels.reshape_and_cache.ascend.cost import store_us, stored_bytes
+from tiletune.kernels.reshape_and_cache.ascend.cost import cold_part, store_us, stored_bytes
 from tiletune.kernels.reshape_and_cache.ascend.rows import Rows
 
 
@@ -32,11 +32,14 @@ def _add_block(
     """Waiting for a transfer does not occupy its pipe, so each buffer has a line for that."""
     add, buffers, latency_us = simulation.add, Buffer(rows.buffers), chip.vector.latency_us
     row_us, row_bytes = store_us(chip, rows), stored_bytes(chip, rows)
+    cold_tokens = cold_part(chip, rows) * rows.tokens
     transfers = ((name, *load) for load in rows.loads_of(*block) for name in ("keys", "values"))
     for turn, (name, tokens, piece) in enumerate(transfers):
         waiting, place = f"buffer {turn % rows.buffers}", (name, tokens.start, piece.start)
         size = len(tokens) * len(piece)
         step = add(core, waiting, "request", latency_us, after=[begun, buffers.acquire()])
+        if tokens.start >= cold_tokens:
+            simulation.preload([(place, size)])
         load_us = vector.transfer_us(chip, size)
         step = add(core, "MTE2", f"load {name}", load_us, after=[step], reads=[(place, size)])
         writes = [(("cache", *place), int(len(tokens) * row_bytes))]
