@@ -177,6 +177,11 @@ class Space(ABC):
                 return fault
         return next((limit.refusal() for limit in self.limits(config) if not limit.holds()), None)
 
+    def is_well_formed(self, config: Config) -> bool:
+        """Whether a config has this space's parameters, with values of the right kind."""
+        names_fit = config.keys() == set(self.parameters)
+        return names_fit and not any(self.value_fault(*item) for item in config.items())
+
     def value_fault(self, name: str, value: object) -> str | None:
         """Guards the arithmetic in `limits` against values of the wrong type or scale."""
         if type(value) is int and abs(value) <= bounds.ELEMENTS:

@@ -46,8 +46,15 @@ class Record(NamedTuple):
     trials: int | None = None
     made_with: str = ""
     """The model and device description, or the source and compiler. It shows staleness."""
+
+
+class KeyLink(NamedTuple):
+    """An AKG key that a record was tuned for."""
+
+    subject: Subject
+    key: Key
     replaces: str | None = None
-    """The seeded AKG `dim` that this record was asked to replace."""
+    """The seeded `dim` there that the record was asked to replace."""
 
 
 class Trial(NamedTuple):
@@ -106,7 +113,7 @@ class Contents(NamedTuple):
     """All that `export` writes and `seed` merges."""
 
     records: Sequence[Record] = ()
-    akg_keys: Sequence[tuple[Subject, Key]] = ()
+    akg_keys: Sequence[KeyLink] = ()
     runs: Sequence[Run] = ()
     seeded: Sequence[Seeded] = ()
     misses: Sequence[Miss] = ()

@@ -33,6 +33,12 @@ class Key(NamedTuple):
             shapes += [tuple(map(int, sizes))] * min(repeats, bounds.GRAPH_OPS)
         return shapes
 
+    @property
+    def blocked(self) -> bool:
+        """Whether a matmul's shapes look like FRACTAL_NZ. A key does not state formats."""
+        pieces = (piece.rstrip("-") for piece in self.shape.split("."))
+        return any(piece.endswith("_16_16") and piece.count("_") >= 3 for piece in pieces)
+
 
 def description_key(description: "Description") -> Key:
     firsts = [slot[0] for slot in description.slots or ()]
@@ -60,6 +66,10 @@ def typed_key(work: Workload) -> Key | None:
     if work.kernel == "reshape_and_cache" and "num_blocks" in work.fields:
         return _cache_key(work)
     return None
+
+
+def on_library_path(work: Workload) -> bool:
+    return work.kernel != "elementwise" and work.fields.get("path") != "polyhedral"
 
 
 def why_no_key(work: Workload) -> str:
