@@ -20,11 +20,13 @@ MAX_PITCH_ELEMENTS = 65535
 class CubeTiming:
     """The defaults describe Atlas A2. A device file overrides them in its `[cube]` table."""
 
-    launch_us: float = 5.0
+    launch_us: float = 5.5
     """Fitted; MODELING has 5 us per matrix op."""
-    transfer_us: float = 0.1
+    core_launch_us: float = 0.032
+    """Added for each core that is started. Fitted; ATT has 16 to 33 cycles."""
+    transfer_us: float = 0.18
     """Fixed cost of a load or store. Fitted; MSKPP's curves give about 0.1."""
-    instruction_cycles: float = 20.0
+    instruction_cycles: float = 11.0
     """Fixed cost of a multiply, or of a move into L0. Fitted; DEVKIT-MM shows 9 to 60."""
     load_bytes_per_cycle: float = 150.0
     """One core reading aligned rows from L2. DEVKIT-MM: a request per 3.4 cycles, of 512 bytes."""
@@ -35,25 +37,29 @@ class CubeTiming:
     miss_bytes_per_cycle: float = 70.0
     """A miss delays its core by a cycle per this many bytes. Gives CATLASS-DYN's 80 GB/s a core
     for aligned rows, and DEVKIT-COPY's 44 GB/s for rows of 128 bytes."""
-    store_bytes_per_cycle: float = 116.0
+    store_bytes_per_cycle: float = 256.0
     """L0C to GM. MSKPP: 200 GiB/s."""
     unaligned_store_efficiency: float = 0.7
     """DEVKIT-GUIDE: 32-byte alignment reaches 70% of the rate."""
-    gm_efficiency: float = 0.9
+    gm_efficiency: float = 0.88
     """Share of the chip's GM bandwidth that a matmul's loads reach. Fitted."""
-    l2_efficiency: float = 0.8
+    l2_efficiency: float = 0.76
     """The same for L2. Fitted; DEVKIT-MM sustains 3.75 of about 5 TB/s."""
-    contention_fraction: float = 0.05
+    contention_share: float = 0.02
     """Time lost when the cores and the memory system are equally busy. Fitted."""
-    resident_l2_fraction: float = 0.16
-    """An assumption: an input of up to this share of L2 starts there, and a larger one in GM.
-    0 means a cold start. The published timings use six copies of each weight in turn."""
+    warm_a_share: float = 0.6
+    """An assumption about what starts in L2: A does if it is at most this share of L2, fading to
+    none of it at twice the size. 0 is a cold start. A is usually the previous kernel's output."""
+    warm_b_share: float = 0.11
+    """The same for B, which competes with other weights. The published timings use six in turn."""
 
 
 class MemoryRates(NamedTuple):
     l2_bytes_per_us: float
     gm_bytes_per_us: float
     core_miss_bytes_per_us: float
+    writes_compete: bool = True
+    """Whether writes into L2 take time from reads."""
 
     def shared_us(self, l2_bytes: Any, gm_bytes: Any) -> Any:
         """Time of the memory system that all cores share. Published matmul timings show that
@@ -66,7 +72,12 @@ def memory_rates(chip: "AscendChip") -> MemoryRates:
         chip.l2_bytes_per_us * chip.cube.l2_efficiency,
         chip.gm_bytes_per_us * chip.cube.gm_efficiency,
         chip.clock_mhz * chip.cube.miss_bytes_per_cycle,
+        writes_compete=False,
     )
+
+
+def launch_us(chip: "AscendChip", tasks: Any) -> Any:
+    return chip.cube.launch_us + chip.cube.core_launch_us * np.minimum(tasks, chip.cube_cores)
 
 
 def macs_per_cycle(chip: "AscendChip", element_bytes: int) -> int:

@@ -151,6 +151,8 @@ class Simulation:
         if not step.reads and not step.writes:
             return step.busy_us, 0.0
         hit, missed, written_back = cache.access(step.reads, step.writes)
+        if self._rates.writes_compete:
+            hit += sum(size for _, size in step.writes)
         return (
             step.busy_us + missed / self._rates.core_miss_bytes_per_us,
             self._rates.shared_us(hit, missed + written_back),
@@ -202,18 +204,17 @@ class _Cache:
             self._use(name, size, dirty=False)
 
     def access(self, reads: Sequence[Block], writes: Sequence[Block]) -> tuple[int, int, int]:
-        """The bytes that L2 serves, that come from GM, and that are evicted to GM."""
-        read = missed = written = written_back = 0
+        """The bytes read that hit, those that come from GM, and that are evicted to GM."""
+        read = missed = written_back = 0
         for name, size in reads:
             read += size
             missed += 0 if name in self._blocks else size
             written_back += self._use(name, size, dirty=False)
         for name, size in writes:
-            written += size
             written_back += self._use(name, size, dirty=True)
         self._read_bytes += read
         self._missed_bytes += missed
-        return read - missed + written, missed, written_back
+        return read - missed, missed, written_back
 
     def hit_rate(self) -> float | None:
         return 1 - self._missed_bytes / self._read_bytes if self._read_bytes else None

@@ -38,7 +38,7 @@ def launch_time(
     The swizzle enters through the last two arguments alone, and the result never falls when
     either of them grows. The search relies on that for its bounds.
     """
-    chip, rates = p.chip, cube.memory_rates(p.chip)
+    chip = p.chip
     tasks, loaded_bytes = sum_of_kinds(t.tiles), sum_of_kinds(t.tiles * t.load_bytes)
     # Loads run ahead into the other half of L1. The one accumulator makes multiplies wait for
     # the store.
@@ -48,20 +48,18 @@ def launch_time(
 
     memory_us = memory_time(p, loaded_bytes, missed_bytes)
     last_round = (tasks - 1) % chip.cube_cores + 1
-    last_stores_us = last_round / tasks * (p.out_bytes / rates.l2_bytes_per_us)
-    drain_us = drain_us + np.maximum(t.store_us[0, 0] - last_stores_us, 0.0)
-    together_us = _contend(core_us, memory_us + drain_us, chip.cube.contention_fraction)
+    together_us = _contend(core_us, memory_us + drain_us, chip.cube.contention_share)
     # A thin last round cannot use the whole memory system.
     mean_task_us = sum_of_kinds(t.tiles * task_us) / tasks
     thin_end_us = memory_us * (1 - last_round / tasks) + mean_task_us + exposed_us
-    total_us: Times = chip.cube.launch_us + np.maximum(together_us, thin_end_us)
+    total_us: Times = cube.launch_us(chip, tasks) + np.maximum(together_us, thin_end_us)
     return total_us
 
 
 def memory_time(p: Problem, loaded_bytes: Any, missed_bytes: Any) -> Any:
     """Busy time of the memory system. A miss is never quicker than a hit."""
     rates = cube.memory_rates(p.chip)
-    all_hit_us = rates.shared_us(loaded_bytes + p.out_bytes, traffic.written_back_bytes(p))
+    all_hit_us = rates.shared_us(loaded_bytes, traffic.written_back_bytes(p))
     return all_hit_us + missed_bytes * max(rates.shared_us(-1, 1), 0.0)
 
 
@@ -92,7 +90,7 @@ def breakdown(p: Problem, config: Config) -> Breakdown:
     return Breakdown(
         pipe_us={pipe: float(us) for pipe, us in pipe_us.items()},
         core_us=(core_us * stretch).tolist(),
-        launch_us=chip.cube.launch_us,
+        launch_us=float(cube.launch_us(chip, t.tiles.sum())),
         l2_hit_rate=1 - (missed_bytes / loaded_bytes).item(),
         operations=2.0 * p.batch * p.m * p.k * p.n,
         compulsory_bytes=compulsory_bytes,
@@ -118,13 +116,13 @@ def _ends_us(p: Problem, t: TaskTimes, tasks: Times, loaded_bytes: Times) -> tup
     first_load_us = np.maximum(load_us, shared_us) * t.first_step_share
     alone_us = np.maximum(load_us + t.last_step_us, first_load_us + compute_us) + store_us
     exposed_us = alone_us + t.first_slice_us - np.maximum(load_us, compute_us + store_us)
-    return exposed_us, t.last_step_us + t.first_slice_us
+    return exposed_us, t.last_step_us + t.first_slice_us + store_us
 
 
-def _contend(first_us: Times, second_us: Times, fraction: float) -> Times:
+def _contend(first_us: Times, second_us: Times, share: float) -> Times:
     """The longer of two overlapping times, and a little more the closer they are."""
     longer, shorter = np.maximum(first_us, second_us), np.minimum(first_us, second_us)
-    return longer + min(fraction, 1.0) * shorter * shorter / longer
+    return longer + min(share, 1.0) * shorter * shorter / longer
 
 
 def _missed_bytes(p: Problem, c: Columns) -> Any:

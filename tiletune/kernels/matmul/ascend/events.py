@@ -1,5 +1,7 @@
 """The plan as steps of the event-level simulation: every load, move, multiply and store."""
 
+import zlib
+
 from tiletune.devices.ascend import cube
 from tiletune.devices.ascend.simulation import Block, Buffer, Simulation, Timeline
 from tiletune.kernels.limits import Config, ceil_div, round_up
@@ -16,7 +18,7 @@ def simulate(p: Problem, config: Config) -> Timeline:
         if task.core not in cores:
             cores[task.core] = _Core(f"cube {task.core}", simulation, p, config)
         cores[task.core].add(task)
-    return simulation.run(p.chip.cube.launch_us)
+    return simulation.run(float(cube.launch_us(p.chip, len(cores))))
 
 
 def _step_count(p: Problem, config: Config) -> int:
@@ -34,6 +36,7 @@ class _Core:
         self.l1, self.l0, self.l0c = Buffer(2), Buffer(2), Buffer(1)
         full_tile = min(config["m0"], p.m), min(self.k0, p.k), min(config["n0"], p.n)
         self.a_us, self.b_us, self.out_us = map(float, transfer_us_per_byte(p, *full_tile))
+        self.warm_a, self.warm_b = traffic.warm_shares(p)
 
     def add(self, task: Task) -> None:
         p = self.p
@@ -52,17 +55,18 @@ class _Core:
         p, depth_bytes = self.p, depth * self.p.element_bytes
         a = ("A", task.batch, task.rows.start, start), len(task.rows) * depth_bytes
         b = ("B", task.batch, start, task.columns.start), len(task.columns) * depth_bytes
-        self._fetch("load A", a, self.a_us, p.a_bytes, self.l1.acquire())
+        self._fetch("load A", a, self.a_us, self.warm_a, self.l1.acquire())
         if p.bias and not start:
             bias = ("bias", task.columns.start), len(task.columns) * ACCUMULATOR_BYTES
             plain_us = cube.plain_load_us_per_byte(p.chip)
-            self._fetch("load bias", bias, plain_us, p.n * ACCUMULATOR_BYTES, None)
-        return self._fetch("load B", b, self.b_us, p.b_bytes, None)
+            self._fetch("load bias", bias, plain_us, 1.0, None)
+        return self._fetch("load B", b, self.b_us, self.warm_b, None)
 
     def _fetch(
-        self, name: str, block: Block, us_per_byte: float, input_bytes: int, after: int | None
+        self, name: str, block: Block, us_per_byte: float, warm_share: float, after: int | None
     ) -> int:
-        if traffic.starts_in_l2(self.p, input_bytes):
+        # A checksum of its name scatters the blocks that start in L2 over the input.
+        if zlib.crc32(repr(block).encode()) < warm_share * 2**32:
             self.simulation.preload([block])
         busy_us = self.p.chip.cube.transfer_us + block[1] * us_per_byte
         return self.simulation.add(self.name, "MTE2", name, busy_us, [after], reads=[block])

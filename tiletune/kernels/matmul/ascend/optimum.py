@@ -52,7 +52,7 @@ def output_tile_bound(p: Problem, c: Columns) -> Times:
     cores = np.minimum(p.batch * m_loop * n_loop, chip.cube_cores)
     core_us = np.maximum(multiply, feed) * (p.batch * p.k) / cores
     memory_us = memory_time(p, traffic.loaded_bytes(p, m_loop, n_loop), traffic.cold_bytes(p))
-    bound: Times = chip.cube.launch_us + np.maximum(core_us, memory_us)
+    bound: Times = cube.launch_us(chip, cores) + np.maximum(core_us, memory_us)
     return bound
 
 

@@ -7,8 +7,16 @@ import numpy as np
 from tiletune.kernels.matmul.ascend.problem import Problem
 
 
-def starts_in_l2(p: Problem, input_bytes: int) -> bool:
-    return input_bytes <= p.chip.cube.resident_l2_fraction * p.chip.l2_bytes
+def warm_shares(p: Problem) -> tuple[float, float]:
+    """How much of A and of B is assumed to start in L2."""
+
+    def share(input_bytes: int, l2_share: float) -> float:
+        room_bytes = l2_share * p.chip.l2_bytes
+        if input_bytes > min(2 * room_bytes, p.chip.l2_bytes):
+            return 0.0
+        return min(2 - input_bytes / room_bytes, 1.0)
+
+    return share(p.a_bytes, p.chip.cube.warm_a_share), share(p.b_bytes, p.chip.cube.warm_b_share)
 
 
 def loaded_bytes(p: Problem, m_loop: Any, n_loop: Any) -> Any:
@@ -18,7 +26,8 @@ def loaded_bytes(p: Problem, m_loop: Any, n_loop: Any) -> Any:
 
 def cold_bytes(p: Problem) -> float:
     """The misses that no order of tiles avoids."""
-    return float(sum(size for size in (p.a_bytes, p.b_bytes) if not starts_in_l2(p, size)))
+    warm_a, warm_b = warm_shares(p)
+    return p.a_bytes * (1 - warm_a) + p.b_bytes * (1 - warm_b)
 
 
 def written_back_bytes(p: Problem) -> float:
