@@ -1,5 +1,6 @@
 import contextlib
 import json
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -104,3 +105,15 @@ def test_any_value_anywhere_is_used_or_refused(tmp_path_factory, place, value):
         kernel = declared(tmp_path_factory.getbasetemp(), f"parameters.x = [1]\n{place} = {value}")
         space = kernel.space(kernel.workload({}), DEVICE)
         assert space.refusal(space.default()) is None
+
+
+def test_the_file_in_the_manual_loads(tmp_path):
+    manual = (Path(__file__).parents[3] / "docs" / "own-kernels.md").read_text()
+    (tmp_path / "blur.toml").write_text(manual.split("```toml")[1].split("```")[0])
+    (tmp_path / "include").mkdir()
+    for source in ("blur.cu", "include/a.h"):
+        (tmp_path / source).touch()
+    kernel = load_kernel(tmp_path / "blur.toml")
+    space = kernel.space(kernel.workload({"width": 1000}), DEVICE)
+    refusal = space.refusal({"block_x": 256, "block_y": 8, "prefetch": False})
+    assert refusal == "threads: threads = 2048, over 1024"

@@ -145,7 +145,8 @@ def _sources(patterns: object, folder: Path) -> tuple[str, ...]:
 def _kernel_name(value: object) -> str:
     name = value.strip().lower() if isinstance(value, str) else ""
     if not _KERNEL_NAME.fullmatch(name):
-        raise InputError('a kernel needs a name of letters, digits, _ and -, as in name = "blur"')
+        given = "missing" if value is None else shown(value)
+        raise InputError(f'name is {given}. Use a to z, then also digits, _ or -: name = "blur"')
     if name.replace("-", "_") in kernels.NAMES:
         raise InputError(f"name: {name!r} is a built-in kernel. Choose another, like my_{name}")
     return name
