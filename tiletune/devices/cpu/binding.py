@@ -13,6 +13,7 @@ Call = Callable[..., int]
 """Takes one array per `Argument`, and returns the C function's status."""
 
 _NO_MEMORY = -1  # TT_NO_MEMORY in threads.h
+_REFUSED = -2  # TT_REFUSED in python.h
 
 
 class Argument(NamedTuple):
@@ -27,19 +28,40 @@ class Argument(NamedTuple):
     """`out` is written in full. Neither it nor `inout` may overlap another argument."""
 
 
-def bind(library: Path, name: str, arguments: Sequence[Argument]) -> Call:
+def export(entry: str, arguments: Sequence[Argument]) -> str:
+    """The C that, after python.h, lets `bind` find an entry point."""
+    names = list(dict.fromkeys(n for one in arguments for n in one.shape if isinstance(n, str)))
+    values = [f"pointers[{i}]" for i in range(len(arguments))]
+    values += [f"sizes[{i}]" for i in range(len(names))]
+
+    def described(one: Argument) -> str:
+        shape = [-1 - names.index(n) if isinstance(n, str) else n for n in one.shape]
+        facts = f'"{np.dtype(one.dtype).char}", {int(one.role != "in")}, {len(shape)}'
+        return f"{{{facts}, (const int64_t[]){{{', '.join(map(str, shape or [0]))}}}}}"
+
+    return f"TT_EXPORT({entry}, ({', '.join(values)}), {', '.join(map(described, arguments))})\n"
+
+
+def bind(library: Path, entry: str, arguments: Sequence[Argument]) -> Call:
     try:
         # Global, so that all kernels find the same thread pool.
-        function = ctypes.CDLL(str(library), ctypes.RTLD_GLOBAL)[name]
+        maker = ctypes.PyDLL(str(library), ctypes.RTLD_GLOBAL)[f"python_{entry}"]
     except OSError as error:
-        raise TuningError(f"cannot load a compiled kernel: {error}") from None
+        raise TuningError(f"cannot load a compiled kernel; delete it: {error}") from None
+    maker.restype = ctypes.py_object
+    function: Call = maker()
 
     def call(*arrays: Any) -> int:
-        sizes = check(arguments, arrays)
-        pointers = [ctypes.c_void_p(array.ctypes.data) for array in arrays]
-        status: int = function(*pointers, *map(ctypes.c_int64, sizes.values()))
+        status = function(*arrays)
+        if status == _REFUSED:
+            check(arguments, arrays)
+            # Nothing is wrong, so a dtype was only spelled another way, such as "<f" for "f".
+            pairs = zip(arguments, arrays, strict=True)
+            status = function(*(array.view(one.dtype, np.ndarray) for one, array in pairs))
+        if status == _REFUSED:
+            raise InputError(f"{entry} cannot use these arrays as they are; pass copies of them")
         if status == _NO_MEMORY:
-            raise MemoryError(f"{name} could not allocate its buffers")
+            raise MemoryError(f"{entry} could not allocate its buffers")
         return status
 
     return call

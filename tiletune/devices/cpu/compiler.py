@@ -3,6 +3,7 @@
 import hashlib
 import os
 import shlex
+import sys
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -13,6 +14,10 @@ from tiletune.errors import TuningError, shown
 
 NATIVE = "-march=native" if os.uname().machine in ("x86_64", "i686") else "-mcpu=native"
 FLAGS = ("-O2", NATIVE, "-ffp-contract=fast", "-fno-math-errno", "-pthread")
+# Kernels share the names of their entry points, and each must call its own. The macOS linker sees
+# to that unasked, but has to be told that Python's functions are found on loading.
+_LINKING = "-undefined,dynamic_lookup" if sys.platform == "darwin" else "-Bsymbolic-functions"
+_SHARED = ("-shared", "-fPIC", f"-Wl,{_LINKING}")
 _ADVICE = "Install gcc or clang, or set CC to a C compiler"
 
 
@@ -24,7 +29,7 @@ class Compiler(NamedTuple):
         """The shared library built from `source`. Compiles only if the cache lacks it."""
 
         def build(draft: Path) -> None:
-            arguments = ("-shared", "-fPIC", "-pipe", "-o", str(draft), "-x", "c", "-", "-lm")
+            arguments = (*_SHARED, "-pipe", "-o", str(draft), "-x", "c", "-", "-lm")
             _run((*self.command, *FLAGS, *arguments), source)
 
         key = digest(source, *self.command, self.version, *FLAGS, device.model, device.features)

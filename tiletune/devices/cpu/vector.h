@@ -47,6 +47,11 @@ INLINE vec vload_first(const float *p, int n) {
 INLINE void vstore_first(float *p, vec v, int n) {
     __builtin_ia32_storeups512_mask(p, v, (1u << n) - 1);
 }
+#elif LANES == 8 && defined(__AVX2__) && !defined(__SANITIZE_ADDRESS__)
+INLINE vec vload_first(const float *p, int n) {
+    return __builtin_ia32_maskloadps256((const vec *)p, vlanes() < n);
+}
+INLINE void vstore_first(float *p, vec v, int n) { memcpy(p, &v, sizeof(float) * n); }
 #else
 INLINE vec vload_first(const float *p, int n) {
     vec v = {0};
