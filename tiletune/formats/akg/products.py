@@ -34,8 +34,6 @@ def product_fields(op: Op, translation: Translation) -> dict[str, Any]:
     if depth != k:
         raise InputError(f"k is {k} in {shown(a.name)}, but {depth} in {shown(b.name)}")
     batch = max(a_batch, b_batch, key=math.prod)
-    if math.prod(a_batch) != math.prod(b_batch) and a_is_nz:
-        raise Untunable(f"its batch is broadcast, {text(a_batch)} against {text(b_batch)}")
     return {
         **{"m": m, "k": k, "n": n, "batch": math.prod(batch), "path": "polyhedral"},
         **{"dtype": a.dtype, "out_dtype": c.dtype, "trans_a": trans_a, "trans_b": trans_b},

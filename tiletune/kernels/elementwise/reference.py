@@ -25,11 +25,30 @@ def evaluate(graph: Graph, inputs: Mapping[str, Array], seed: int = 0) -> dict[s
         elif node.kind in ("constant", "map", "reduce"):
             value = apply(node, operands)
         elif node.kind == "random":
-            value = apply_random(node, [x.ravel() for x in operands], seed, 0, node.elements)
+            value = _apply_random(node, [x.ravel() for x in operands], seed, 0, node.elements)
         else:
             value = _move(node, operands[0])
         values.append(value.reshape(node.shape))
     return {output.name: values[output.node].copy() for output in graph.outputs}
+
+
+def evaluate_flat(
+    graph: Graph, inputs: Mapping[str, Array], seed: int, start: int, stop: int
+) -> dict[str, Array]:
+    """Elements start..stop of each output, for a graph of map and random ops on one shape."""
+    masks = {node.args[1] for node in graph.nodes if node.op == "dropout_mask"}
+    values: list[Array] = []
+    for at, node in enumerate(graph.nodes):
+        operands = [values[arg] for arg in node.args]
+        if node.op == "input":
+            part = slice(start // 8, -(-stop // 8)) if at in masks else slice(start, stop)
+            flat = np.ravel(inputs[node.name])
+            values.append(dtypes.cast(flat[part] if flat.size > 1 else flat, node.dtype))
+        elif node.kind == "random":
+            values.append(_apply_random(node, operands, seed, start, stop))
+        else:
+            values.append(apply(node, operands))
+    return {output.name: values[output.node] for output in graph.outputs}
 
 
 def apply(node: Node, operands: Sequence[Array]) -> Array:
@@ -45,7 +64,20 @@ def apply(node: Node, operands: Sequence[Array]) -> Array:
         return dtypes.cast(function(*wide), node.dtype)
 
 
-def apply_random(node: Node, operands: Sequence[Array], seed: int, start: int, stop: int) -> Array:
+def sample_inputs(graph: Graph, seed: int = 0) -> dict[str, Array]:
+    """Inputs for checking a kernel. They are positive and near 1, where every op is defined."""
+    generator = np.random.default_rng(seed)
+
+    def sample(node: Node) -> Array:
+        if is_float(node.dtype):
+            return generator.uniform(0.25, 2, node.shape)
+        low, high = {"bool": (0, 2), "uint8": (1, 256)}.get(node.dtype, (1, 8))
+        return generator.integers(low, high, node.shape)
+
+    return {node.name: dtypes.cast(sample(node), node.dtype) for node in graph.inputs}
+
+
+def _apply_random(node: Node, operands: Sequence[Array], seed: int, start: int, stop: int) -> Array:
     """Elements start..stop of a random node, from flat operands that begin at `start`."""
     if node.op == "uniform":
         return dtypes.cast(philox.uniform(seed, start, stop, node.dtype), node.dtype)
@@ -59,19 +91,6 @@ def apply_random(node: Node, operands: Sequence[Array], seed: int, start: int, s
         kept = np.unpackbits(operands[1], count=stop - start, bitorder="little") == 1
     scaled = operands[0].astype(np.float64) / (1 - node.value)
     return dtypes.cast(np.where(kept, scaled, 0), node.dtype)
-
-
-def sample_inputs(graph: Graph, seed: int = 0) -> dict[str, Array]:
-    """Inputs for checking a kernel. They are positive and near 1, where every op is defined."""
-    generator = np.random.default_rng(seed)
-
-    def sample(node: Node) -> Array:
-        if is_float(node.dtype):
-            return generator.uniform(0.25, 2, node.shape)
-        low, high = {"bool": (0, 2), "uint8": (1, 256)}.get(node.dtype, (1, 8))
-        return generator.integers(low, high, node.shape)
-
-    return {node.name: dtypes.cast(sample(node), node.dtype) for node in graph.inputs}
 
 
 def _move(node: Node, x: Array) -> Array:

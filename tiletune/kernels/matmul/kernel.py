@@ -73,7 +73,7 @@ class Matmul(Kernel):
 
 def _with_fusion(v: dict[str, Any]) -> dict[str, Value]:
     """Checks the fields of the polyhedral path, and leaves out those that say nothing."""
-    from tiletune.kernels.matmul.polyhedral_tail import canonical_tail
+    from tiletune.kernels.matmul.polyhedral.tail import canonical_tail
 
     if v["path"] != "polyhedral":
         raise InputError("tail and batch_rank need path=polyhedral")
