@@ -50,6 +50,21 @@ class Matmul(Kernel):
             "n0": "columns of an output tile",
             "swizzlCount": "tiles across one band of the visiting order",
             "swizzlDirect": "0: bands of rows; 1: bands of columns",
+            "mL0": "polyhedral path, in place of the swizzle: rows of a piece in L0",
+            "kL0": "polyhedral path: depth of a piece in L0",
+            "nL0": "polyhedral path: columns of a piece in L0",
+        },
+        "cpu": {
+            "m0": "rows of an output tile, which is one thread's task",
+            "k0": "depth of one pass over the tile",
+            "n0": "columns of an output tile",
+            "mr": "rows of the register tile",
+            "nr": "columns of the register tile",
+            "packA": "1: A is copied into panels first; 0: read in place",
+            "packB": "1: B is copied into panels first; 0: read in place",
+            "prefetch": "1: the next block of B is fetched during the arithmetic",
+            "swizzlCount": "tiles across one band of the order in which threads take them",
+            "swizzlDirect": "0: bands of rows; 1: bands of columns",
         },
     }
 

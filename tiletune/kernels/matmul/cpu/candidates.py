@@ -1,0 +1,103 @@
+"""The configs worth trying for a CPU matmul."""
+
+from collections.abc import Iterable, Iterator
+from itertools import product
+
+import numpy as np
+
+from tiletune.devices.cpu import CpuDevice
+from tiletune.kernels.limits import Columns, ceil_div, round_up
+from tiletune.kernels.matmul.cpu.problem import FLOAT_BYTES, Problem
+
+PARAMETERS = (
+    *("m0", "k0", "n0", "mr", "nr"),
+    *("packA", "packB", "prefetch", "swizzlCount", "swizzlDirect"),
+)
+MAX_MR = 16
+
+_FEW_ROWS = 32  # Up to here, packing B may cost more than it saves.
+_Rows = Iterator[tuple[int, ...]]
+
+
+def candidates(p: Problem, device: CpuDevice) -> Columns:
+    rows = list(_packed(p, device))
+    if p.trans_b and min(p.m, p.n) <= _FEW_ROWS:
+        rows += _dot_products(p, device)
+    fits_in_l2 = FLOAT_BYTES * p.k * p.n <= device.l2_bytes
+    if not p.trans_b and (p.m <= _FEW_ROWS or fits_in_l2):
+        rows += _in_place(p, device)
+    table = np.array(rows, dtype=np.int64)
+    # The order of tiles matters only if there are several each way, for several threads.
+    banded = table[(table[:, 0] < p.m) & (table[:, 2] < p.n) & (device.threads > 1)]
+    orders = [(table, 1, 0), (banded, 1, 1), (banded, max(2, round(device.threads**0.5)), 1)]
+    table = np.vstack([np.column_stack([t, np.full((len(t), 2), order)]) for t, *order in orders])
+    return dict(zip(PARAMETERS, np.ascontiguousarray(table.T), strict=True))
+
+
+def _packed(p: Problem, device: CpuDevice) -> _Rows:
+    depths = _even_parts(p.k, (32, 64, 128, 256, 512, 1024, 2048), 16)
+    block_floats = device.l2_bytes // FLOAT_BYTES
+    for mr, nr in _register_tiles(p, device):
+        widths = _shares(p.n, (64, 128, 256, 512, 1024, 2048), nr, device.threads)
+        useful = [(k0, n0) for k0 in depths for n0 in widths if k0 * n0 <= block_floats * 0.6]
+        least = min(block_floats // 32, max((k0 * n0 for k0, n0 in useful), default=0) // 4)
+        blocks = [(k0, n0) for k0, n0 in useful if k0 * n0 >= least] or [(depths[0], nr)]
+        heights = _shares(p.m, (256, 1024) if device.threads > 1 else (1024,), mr, device.threads)
+        for m0, (k0, n0), pack_a in product(heights, blocks, _a_packing(p, mr)):
+            for prefetch in _prefetching(p, device):
+                yield m0, k0, n0, mr, nr, pack_a, 1, prefetch
+
+
+def _in_place(p: Problem, device: CpuDevice) -> _Rows:
+    depths = sorted({min(p.k, k0) for k0 in (4, 8, 16, 32, 64, 128, 512)})
+    for mr, nr in _register_tiles(p, device):
+        widths = _shares(p.n, (256, 1024, 4096), nr, device.threads)
+        heights = _shares(p.m, (), mr, device.threads if p.m > _FEW_ROWS else 1)
+        for m0, k0, n0, prefetch in product(heights, depths, widths, _prefetching(p, device)):
+            yield m0, k0, n0, mr, nr, 0, 0, prefetch
+
+
+def _dot_products(p: Problem, device: CpuDevice) -> _Rows:
+    depths = _even_parts(p.k, (1024, 4096, 16384), 16)
+    for mr in sorted({min(p.m, rows) for rows in (2, 3, 4, 5, 6, 8)}):
+        most = (device.registers - mr - 1) // mr
+        for nr in sorted({min(p.n, most, columns) for columns in (4, 6, 8, 12)} - {0}):
+            widths = _shares(p.n, (256,) if device.threads > 1 else (), nr, device.threads)
+            heights = _shares(p.m, (64,), mr, device.threads if p.m > _FEW_ROWS else 1)
+            packing = (1,) if p.trans_a else (0, 1)
+            for m0, k0, n0, pack_a in product(heights, depths, widths, packing):
+                for prefetch in _prefetching(p, device):
+                    yield m0, k0, n0, mr, nr, pack_a, 0, prefetch
+
+
+def _register_tiles(p: Problem, device: CpuDevice) -> list[tuple[int, int]]:
+    """For each width, the most rows that fit in the registers, and the evenest split of m."""
+    needed = ceil_div(p.n, device.lanes)
+    widths = (2, 3, 4, 5, 6) if device.registers > 16 else (2, 3, 4)
+    tiles = set()
+    for vectors in {min(needed, width) for width in widths}:
+        most = min(p.m, 12, (device.registers - vectors - 1) // vectors)
+        evenest = ceil_div(p.m, ceil_div(p.m, most))
+        tiles |= {(mr, vectors * device.lanes) for mr in (most, evenest)}
+    return sorted(tiles)
+
+
+def _a_packing(p: Problem, mr: int) -> tuple[int, ...]:
+    """Rows of A are read well in place, unless there are more of them than L1 has ways."""
+    return (0, 1) if p.trans_a or mr > 8 else (0,)
+
+
+def _prefetching(p: Problem, device: CpuDevice) -> tuple[int, ...]:
+    return (0, 1) if FLOAT_BYTES * p.batch * p.k * p.n > device.l2_bytes // 2 else (0,)
+
+
+def _even_parts(size: int, targets: Iterable[int], step: int) -> list[int]:
+    """For each target, the multiple of `step` that cuts `size` into as many parts most evenly."""
+    return sorted({round_up(ceil_div(size, ceil_div(size, t)), step) for t in targets})
+
+
+def _shares(size: int, targets: Iterable[int], step: int, threads: int) -> list[int]:
+    """Tile sizes near the targets, also in counts that threads share evenly, and `size` whole."""
+    counts = {ceil_div(size, max(step, target // step * step)) for target in targets} | {1}
+    counts |= {round_up(count, threads) for count in counts}
+    return sorted({round_up(ceil_div(size, count), step) for count in counts})

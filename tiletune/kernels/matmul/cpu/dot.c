@@ -1,0 +1,75 @@
+// ---- Dot products, for few rows against a B stored N x K, which is read once and in place.
+// A register tile holds MR x NR vectors of partial sums; their lanes are added up at the end.
+
+#define BLOCK_ROW (PACK_A ? ROUND_UP(K0, LINE) + LINE : K)
+#define SCRATCH_FLOATS (PACK_A ? M0 * BLOCK_ROW : 0)
+
+static void pack_a(float *block, const float *a, int64_t rows, int64_t depth) {
+    for (int64_t i = 0; i < rows; i++, block += BLOCK_ROW, a += A_ROW) {
+        if (!TRANS_A) copy(block, a, depth);
+        else for (int64_t p = 0; p < depth; p++) block[p] = a[p * M];
+    }
+}
+
+// One pass over one column panel of a tile.
+struct pass {
+    const float *a, *b, *bias;
+    float *c;
+    int64_t depth, rows;
+    int is_first;
+};
+
+INLINE void step(int rows, int columns, vec sum[MR][NR], const float *a, const float *b,
+                 int count) {
+    vec factor[MR];
+    UNROLL for (int i = 0; i < rows; i++) factor[i] = load(a + i * BLOCK_ROW, count);
+    UNROLL for (int j = 0; j < columns; j++) {
+        vec column = load(b + j * K, count);
+        if (PREFETCH) FETCH(b, (j + NR) * K, 2);  // the same place in the next panel
+        UNROLL for (int i = 0; i < rows; i++) sum[i][j] += factor[i] * column;
+    }
+}
+
+// `rows` and `columns` are constants wherever this is inlined, so the sums live in registers.
+INLINE void register_tile(int rows, int columns, struct pass pass, int64_t row) {
+    vec sum[MR][NR];
+    UNROLL for (int i = 0; i < rows; i++)
+        UNROLL for (int j = 0; j < columns; j++) sum[i][j] = (vec){0};
+    const float *a = pass.a + row * BLOCK_ROW;
+    int64_t p = 0;
+    for (; p + LANES <= pass.depth; p += LANES) step(rows, columns, sum, a + p, pass.b + p, LANES);
+    if (K % LANES && p < pass.depth) step(rows, columns, sum, a + p, pass.b + p, K % LANES);
+
+    float *c = pass.c + row * N;
+    UNROLL for (int i = 0; i < rows; i++) {
+        UNROLL for (int j = 0; j < columns; j++) {
+            float before = !pass.is_first ? c[i * N + j] : BIAS ? pass.bias[j] : 0;
+            c[i * N + j] = before + vsum(sum[i][j]);
+        }
+    }
+}
+
+INLINE void column_panel(int columns, struct pass pass) {
+    int64_t i = 0;
+    for (; M >= MR && i + MR <= pass.rows; i += MR) register_tile(MR, columns, pass, i);
+    if (M % MR && i < pass.rows) register_tile(M % MR, columns, pass, i);
+}
+
+static void multiply(const struct tile *tile) {
+    for (int64_t p = 0; p < K; p += K0) {
+        struct pass pass = {.a = tile->a + p * A_STEP, .depth = MIN(K0, K - p), .rows = tile->rows,
+                            .is_first = p == 0};
+        if (PACK_A) {
+            pack_a(tile->scratch, pass.a, pass.rows, pass.depth);
+            pass.a = tile->scratch;
+        }
+        for (int64_t j = 0; j < tile->columns; j += NR) {
+            int64_t left = tile->columns - j;
+            pass.b = tile->b + j * K + p;
+            pass.bias = BIAS ? tile->bias + j : NULL;
+            pass.c = tile->c + j;
+            if (N >= NR && left >= NR) column_panel(NR, pass);
+            else if (N % NR) column_panel(N % NR, pass);
+        }
+    }
+}

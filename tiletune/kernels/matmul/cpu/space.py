@@ -1,0 +1,168 @@
+"""The space of a matmul on the host CPU."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tiletune.devices.cpu import CpuDevice
+from tiletune.devices.cpu.binding import Argument
+from tiletune.errors import InputError
+from tiletune.kernels.base import Workload
+from tiletune.kernels.cpu import CpuSpace, read
+from tiletune.kernels.limits import Columns, Config, Limit, Times, ceil_div, config_at, round_up
+from tiletune.kernels.matmul import reference
+from tiletune.kernels.matmul.cpu.candidates import MAX_MR, PARAMETERS, candidates
+from tiletune.kernels.matmul.cpu.cost import cost_us
+from tiletune.kernels.matmul.cpu.function import MatmulFunction
+from tiletune.kernels.matmul.cpu.problem import FLOAT_BYTES, Problem
+from tiletune.kernels.space import Arrays
+
+if TYPE_CHECKING:
+    from numpy.random import Generator
+
+_FILES = ("tile", "dot", "pack", "outer", "entry")
+_TEMPLATES = {name: Path(__file__).with_name(f"{name}.c") for name in _FILES}
+_MAX_COPY_BYTES = 64 * 2**20  # per thread; far more than any cache holds
+_MAX_SWIZZLE = 1024
+
+# A default job aims at this much work in its trials, which leaves time for the finals.
+_TRIALS_S = 14.0
+_COMPILE_AND_TIME_S = 0.4
+
+
+class CpuMatmul(CpuSpace):
+    templates = tuple(_TEMPLATES.values())
+    tolerance = 0.0  # see `example`
+
+    def __init__(self, workload: Workload, device: CpuDevice) -> None:
+        super().__init__(workload, device)
+        for name in ("a_format", "b_format"):
+            if workload[name] != "nd":
+                raise InputError(f"{name}={workload[name]} is an Ascend layout; the cpu needs nd")
+        self.problem = Problem.of(workload)
+
+    @property
+    def parameters(self) -> tuple[str, ...]:
+        return PARAMETERS
+
+    @property
+    def default_trials(self) -> int:
+        call_s = (self.predict_one(self.default()) or 0.0) / 1e6
+        return max(3, int(_TRIALS_S / (_COMPILE_AND_TIME_S + 2 * call_s)))
+
+    def limits(self, c: Config | Columns) -> Iterator[Limit]:
+        m0, k0, n0, mr, nr, pack_a, pack_b, prefetch, count, direct = (c[p] for p in PARAMETERS)
+        lanes = self.device.lanes
+        positive = (m0 > 0) & (k0 > 0) & (n0 > 0) & (mr > 0) & (nr > 0) & (count > 0)
+        yield Limit("sizes", "m0, k0, n0, mr, nr, swizzlCount >= 1", positive, "true")
+        switches = (pack_a | pack_b | prefetch | direct) >> 1 == 0
+        yield Limit("switches", "packA, packB, prefetch, swizzlDirect in 0, 1", switches, "true")
+        yield Limit("swizzle", "swizzlCount", count, "<=", _MAX_SWIZZLE)
+        yield Limit("register tile", "mr", mr, "<=", MAX_MR)
+        yield Limit("tile", "m0", m0, "multiple of", mr)
+        yield Limit("tile", "n0", n0, "multiple of", nr)
+
+        dot = self.problem.trans_b * (1 - pack_b)  # 1 for dot products, 0 for outer products
+        along = dot * k0 + (1 - dot) * nr
+        yield Limit("vectors", "nr, or k0 for dot products", along, "multiple of", lanes)
+        registers = dot * (nr + 1) * mr + (1 - dot) * (mr + 1) * (nr // lanes) + 1
+        yield Limit("registers", "sums + operands", registers, "<=", self.device.registers)
+        if self.problem.trans_a:
+            yield Limit("dot products", "packA = 1 with trans_a", pack_a >= dot, "true")
+        copied = FLOAT_BYTES * k0 * (pack_a * (dot * m0 + (1 - dot) * mr) + pack_b * n0)
+        yield Limit("copies", "4*k0*(packed rows + columns)", copied, "<=", _MAX_COPY_BYTES, "bytes")
+
+    def candidates(self) -> Columns:
+        return candidates(self.problem, self.device)
+
+    def cost(self, columns: Columns) -> Times:
+        return cost_us(self.problem, self.device, columns)
+
+    def default(self) -> Config:
+        return self._best_predicted
+
+    @cached_property
+    def _best_predicted(self) -> Config:
+        configs = self.configs()
+        return config_at(configs, int(self.cost(configs).argmin()))
+
+    def plan(self, config: Config) -> dict[str, Any]:
+        p = self.problem
+        loops = {f"{x}Loop": ceil_div(getattr(p, x), config[f"{x}0"]) for x in "mkn"}
+        tasks = p.batch * loops["mLoop"] * loops["nLoop"]
+        return {
+            **config,
+            **loops,
+            "tasks": tasks,
+            "threads": min(tasks, self.device.threads),
+            "lanes": self.device.lanes,
+            "products": "dot" if self._uses_dot_products(config) else "outer",
+        }
+
+    def arguments(self) -> Sequence[Argument]:
+        w = self.workload
+        batch = (w["batch"],) if w["batch"] > 1 else ()
+        m, k, n = w["m"], w["k"], w["n"]
+        return [
+            Argument("a", batch + ((k, m) if w["trans_a"] else (m, k))),
+            Argument("b", batch + ((n, k) if w["trans_b"] else (k, n))),
+            *([Argument("bias", (n,))] if w["bias"] else []),
+            Argument("out", (*batch, m, n), role="out"),
+        ]
+
+    def packed_shape(self, config: Config) -> tuple[int, ...]:
+        p = self.problem
+        return p.batch, ceil_div(p.n, config["nr"]), p.k, config["nr"]
+
+    def entries(self, config: Config) -> Mapping[str, Sequence[Argument]]:
+        a, b, *rest = self.arguments()
+        entries = {self.entry: [a, b, *rest]}
+        if config["packB"]:
+            packed = Argument("packed b", self.packed_shape(config))
+            entries["tiletune_matmul_pack"] = [b, packed._replace(role="out")]
+            entries["tiletune_matmul_packed"] = [a, packed, *rest]
+        return entries
+
+    def constants(self, config: Config) -> Mapping[str, int | str]:
+        p, c = self.problem, config
+        sizes = {
+            **{"BATCH": p.batch, "M": p.m, "K": p.k, "N": p.n},
+            "M0": min(c["m0"], round_up(p.m, c["mr"])),
+            "K0": min(c["k0"], round_up(p.k, self.device.lanes)),
+            "N0": min(c["n0"], round_up(p.n, c["nr"])),
+        }
+        return {
+            **{name: f"INT64_C({size})" for name, size in sizes.items()},
+            **{"TRANS_A": p.trans_a, "TRANS_B": p.trans_b, "BIAS": self.workload["bias"]},
+            **{"MR": c["mr"], "NR": c["nr"], "PACK_A": c["packA"], "PACK_B": c["packB"]},
+            "PREFETCH": c["prefetch"],
+            "SWIZZLE_COUNT": c["swizzlCount"],
+            "SWIZZLE_DIRECT": c["swizzlDirect"],
+        }
+
+    def body(self, config: Config) -> str:
+        products = ["dot"] if self._uses_dot_products(config) else ["pack", "outer"]
+        return "\n".join(read(_TEMPLATES[name]) for name in ("tile", *products, "entry"))
+
+    def function(self, config: Config) -> MatmulFunction:
+        return MatmulFunction(self, config)
+
+    def example(self, rng: "Generator") -> Arrays:
+        """Small whole numbers: their sums are exact in any order, so one lost term shows."""
+        return {
+            one.name: rng.integers(-7, 8, np.array(one.shape), np.int8).astype(np.float32)
+            for one in self.arguments()[:-1]
+        }
+
+    def expected(self, inputs: Arrays) -> Arrays:
+        batched = {name: inputs[name].reshape(-1, *inputs[name].shape[-2:]) for name in "ab"}
+        a, b = reference.operands(self.workload, batched)
+        product = a @ b  # in float32, which is exact here and twice as fast
+        product += inputs.get("bias", 0)
+        return {"out": product if self.problem.batch > 1 else product[0]}
+
+    def _uses_dot_products(self, config: Config) -> bool:
+        return self.problem.trans_b and not config["packB"]
