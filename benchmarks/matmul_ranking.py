@@ -71,7 +71,19 @@ def vendor_gap(row):
 
     The banks are for kernels that load A and B to different depths and have no swizzle.
     """
-    names = ["batch", "m", "k", "n", "dtype", "out_dtype", "trans_a", "trans_b", "a_format", "b_format", "bias"]
+    names = [
+        "batch",
+        "m",
+        "k",
+        "n",
+        "dtype",
+        "out_dtype",
+        "trans_a",
+        "trans_b",
+        "a_format",
+        "b_format",
+        "bias",
+    ]
     work = workload("matmul", **{name: row[name] for name in names})
     space = work.definition.space(work, chip(row["socs"].split(";")[0]))
     tiles = candidates.output_tiles(space.problem)

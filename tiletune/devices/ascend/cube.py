@@ -45,7 +45,7 @@ class CubeTiming:
     """Share of the chip's GM bandwidth that a matmul's loads reach. Fitted."""
     l2_efficiency: float = 0.76
     """The same for L2. Fitted; DEVKIT-MM sustains 3.75 of about 5 TB/s."""
-    contention_share: float = 0.02
+    contention_share: float = 0.05
     """Time lost when the cores and the memory system are equally busy. Fitted."""
     warm_a_share: float = 0.6
     """An assumption about what starts in L2: A does if it is at most this share of L2, fading to

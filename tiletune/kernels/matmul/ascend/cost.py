@@ -10,6 +10,7 @@ from tiletune.kernels.limits import Columns, Config, Times, columns_of, count, t
 from tiletune.kernels.matmul.ascend import swizzle, traffic
 from tiletune.kernels.matmul.ascend.problem import Problem
 from tiletune.kernels.matmul.ascend.tasks import TaskTimes, task_times
+from tiletune.kernels.matmul.ascend.traffic import Misses
 from tiletune.kernels.space import Breakdown
 
 # Configs times cores in one pass, which keeps the arrays in the processor's cache.
@@ -25,13 +26,13 @@ def cost(p: Problem, c: Columns) -> Times:
     return launch_time(
         p,
         task_times(p, c["m0"], c["k0"], c["n0"]),
-        _missed_bytes(p, c),
+        traffic.misses(p, c),
         lambda task_us: sum_of_kinds(tiles * task_us[..., None]).max(axis=-1),
     )
 
 
 def launch_time(
-    p: Problem, t: TaskTimes, missed_bytes: Times, busiest_core: Callable[[Times], Times]
+    p: Problem, t: TaskTimes, misses: Misses, busiest_core: Callable[[Times], Times]
 ) -> Times:
     """`busiest_core` turns the time of each kind of task into the busiest core's total.
 
@@ -39,28 +40,24 @@ def launch_time(
     either of them grows. The search relies on that for its bounds.
     """
     chip = p.chip
-    tasks, loaded_bytes = sum_of_kinds(t.tiles), sum_of_kinds(t.tiles * t.load_bytes)
-    # Loads run ahead into the other half of L1. The one accumulator makes multiplies wait for
-    # the store.
-    task_us = np.maximum(_load_us(p, t, missed_bytes / loaded_bytes), t.compute_us + t.store_us)
-    exposed_us, drain_us = _ends_us(p, t, tasks, loaded_bytes)
-    core_us = busiest_core(task_us) + exposed_us
-
-    memory_us = memory_time(p, loaded_bytes, missed_bytes)
-    last_round = (tasks - 1) % chip.cube_cores + 1
+    tasks, loaded_bytes = sum_of_kinds(t.tiles), _loaded_bytes(t)
+    task_us = _task_us(t, _step_load_us(p, t, misses.total_bytes / loaded_bytes))
+    ends_us, drain_us = _ends_us(p, t, tasks, loaded_bytes, misses.first_round_bytes)
+    core_us = busiest_core(task_us) + ends_us
+    memory_us = memory_time(p, loaded_bytes, misses.total_bytes)
     together_us = _contend(core_us, memory_us + drain_us, chip.cube.contention_share)
     # A thin last round cannot use the whole memory system.
-    mean_task_us = sum_of_kinds(t.tiles * task_us) / tasks
-    thin_end_us = memory_us * (1 - last_round / tasks) + mean_task_us + exposed_us
-    total_us: Times = cube.launch_us(chip, tasks) + np.maximum(together_us, thin_end_us)
+    before_last_round = (tasks - 1) // chip.cube_cores * chip.cube_cores
+    thin_end_us = (memory_us * before_last_round + sum_of_kinds(t.tiles * task_us)) / tasks
+    total_us: Times = cube.launch_us(chip, tasks) + np.maximum(together_us, thin_end_us + ends_us)
     return total_us
 
 
 def memory_time(p: Problem, loaded_bytes: Any, missed_bytes: Any) -> Any:
-    """Busy time of the memory system. A miss is never quicker than a hit."""
+    """Busy time of the memory system."""
     rates = cube.memory_rates(p.chip)
     all_hit_us = rates.shared_us(loaded_bytes, traffic.written_back_bytes(p))
-    return all_hit_us + missed_bytes * max(rates.shared_us(-1, 1), 0.0)
+    return all_hit_us + missed_bytes * _miss_us_per_byte(rates)
 
 
 def sum_of_kinds(values: Times) -> Times:
@@ -72,10 +69,11 @@ def sum_of_kinds(values: Times) -> Times:
 def breakdown(p: Problem, config: Config) -> Breakdown:
     chip, c = p.chip, columns_of(config)
     t, tiles = task_times(p, c["m0"], c["k0"], c["n0"]), _tiles_per_core(p, c)[:, :, 0]
-    loaded_bytes, missed_bytes = sum_of_kinds(t.tiles * t.load_bytes), _missed_bytes(p, c)
-    load_us = _load_us(p, t, missed_bytes / loaded_bytes)
-    core_us = sum_of_kinds(tiles * np.maximum(load_us, t.compute_us + t.store_us))
-    pipes = {"MTE2": load_us, "MTE1": t.feed_us, "M": t.multiply_us, "FIX": t.store_us}
+    loaded_bytes, missed_bytes = _loaded_bytes(t), traffic.misses(p, c).total_bytes
+    load_us = _step_load_us(p, t, missed_bytes / loaded_bytes)
+    core_us = sum_of_kinds(tiles * _task_us(t, load_us))
+    per_step = {"MTE2": load_us, "MTE1": t.step_feed_us, "M": t.step_multiply_us}
+    pipes = {pipe: t.per_task(us) for pipe, us in per_step.items()} | {"FIX": t.store_us}
     pipe_us = {pipe: sum_of_kinds(tiles * us)[core_us.argmax()] for pipe, us in pipes.items()}
     # As in a profile, MTE2 counts as busy while it waits for the memory system.
     pipe_us["MTE2"] = max(pipe_us["MTE2"], memory_time(p, loaded_bytes, missed_bytes).item())
@@ -99,34 +97,63 @@ def breakdown(p: Problem, config: Config) -> Breakdown:
     )
 
 
-def _load_us(p: Problem, t: TaskTimes, miss_share: Any) -> Any:
+def _loaded_bytes(t: TaskTimes) -> Times:
+    return sum_of_kinds(t.tiles * t.per_task(t.step_bytes))
+
+
+def _step_load_us(p: Problem, t: TaskTimes, miss_share: Any) -> Any:
     miss_us_per_byte = miss_share / cube.memory_rates(p.chip).core_miss_bytes_per_us
-    return t.load_us + t.load_bytes * miss_us_per_byte
+    return t.step_load_us + t.step_bytes * miss_us_per_byte
 
 
-def _ends_us(p: Problem, t: TaskTimes, tasks: Times, loaded_bytes: Times) -> tuple[Times, Times]:
-    """What filling and draining the pipeline add to a core's tasks, and the compute that follows
+def _task_us(t: TaskTimes, load_us: Times) -> Any:
+    """From one task's first multiply to the next task's.
+
+    Each step is multiplied while the next one is loaded into the other half of L1. With one
+    accumulator, the next task also waits for the store.
+    """
+    compute_us = t.step_compute_us
+    return (
+        np.maximum(load_us[0], compute_us[0]) * np.maximum(t.steps - 2, 0)
+        + np.maximum(load_us[1], compute_us[0]) * (t.steps > 1)
+        + np.maximum(load_us[0], compute_us[1] + t.store_us)
+    )
+
+
+def _ends_us(
+    p: Problem, t: TaskTimes, tasks: Times, loaded_bytes: Times, first_round_missed_bytes: Times
+) -> tuple[Times, Times]:
+    """What filling and draining the pipeline add to a core's tasks, and the work that follows
     the last load. Both are taken for a full tile."""
-    cold_share = traffic.cold_bytes(p) / loaded_bytes
-    load_us = _load_us(p, t, cold_share)[0, 0]
-    compute_us, store_us = t.compute_us[0, 0], t.store_us[0, 0]
-    # All cores start together, and so share the memory system for their first load.
-    byte_us = cube.memory_rates(p.chip).shared_us(1 - cold_share, cold_share)
-    shared_us = t.load_bytes[0, 0] * byte_us * np.minimum(tasks, p.chip.cube_cores)
-    first_load_us = np.maximum(load_us, shared_us) * t.first_step_share
-    alone_us = np.maximum(load_us + t.last_step_us, first_load_us + compute_us) + store_us
-    exposed_us = alone_us + t.first_slice_us - np.maximum(load_us, compute_us + store_us)
-    return exposed_us, t.last_step_us + t.first_slice_us + store_us
+    rates, cores = cube.memory_rates(p.chip), np.minimum(tasks, p.chip.cube_cores)
+    step_bytes, hit_us = t.step_bytes[:, 0, 0], t.step_load_us[:, 0, 0]
+    compute_us = t.step_compute_us[:, 0, 0]
+
+    def load_us(miss_share: Any) -> tuple[Any, Any]:
+        """On an idle chip, and with all cores loading at once."""
+        alone_us = hit_us + step_bytes * (miss_share / rates.core_miss_bytes_per_us)
+        byte_us = 1 / rates.l2_bytes_per_us + miss_share * _miss_us_per_byte(rates)
+        return alone_us, np.maximum(alone_us, step_bytes * (cores * byte_us))
+
+    _, first_us = load_us(first_round_missed_bytes / (cores * t.per_task(step_bytes)))
+    alone_us, crowded_us = load_us(traffic.cold_bytes(p) / loaded_bytes)
+    finish_us = compute_us[1] + t.store_us[0, 0]
+    # The last task has no next one to load for.
+    ends_us = first_us[0] + t.first_slice_us + np.minimum(finish_us - alone_us[0], 0.0)
+    # A short last load can end while the step before it is still being multiplied.
+    unfinished_us = np.maximum(compute_us[0] - crowded_us[1], 0.0) * (t.steps > 1)
+    return np.maximum(ends_us, 0.0), unfinished_us + t.first_slice_us + finish_us
+
+
+def _miss_us_per_byte(rates: cube.MemoryRates) -> float:
+    """What a miss costs the memory system more than a hit."""
+    return max(1 / rates.gm_bytes_per_us - 1 / rates.l2_bytes_per_us, 0.0)
 
 
 def _contend(first_us: Times, second_us: Times, share: float) -> Times:
     """The longer of two overlapping times, and a little more the closer they are."""
     longer, shorter = np.maximum(first_us, second_us), np.minimum(first_us, second_us)
     return longer + min(share, 1.0) * shorter * shorter / longer
-
-
-def _missed_bytes(p: Problem, c: Columns) -> Any:
-    return traffic.missed_bytes(p, c["m0"], c["n0"], c["swizzlCount"], c["swizzlDirect"])
 
 
 def _tiles_per_core(p: Problem, c: Columns) -> Times:

@@ -1,7 +1,5 @@
 """The plan as steps of the event-level simulation: every load, move, multiply and store."""
 
-import zlib
-
 from tiletune.devices.ascend import cube
 from tiletune.devices.ascend.simulation import Block, Buffer, Simulation, Timeline
 from tiletune.kernels.limits import Config, ceil_div, round_up
@@ -65,11 +63,12 @@ class _Core:
     def _fetch(
         self, name: str, block: Block, us_per_byte: float, warm_share: float, after: int | None
     ) -> int:
-        # A checksum of its name scatters the blocks that start in L2 over the input.
-        if zlib.crc32(repr(block).encode()) < warm_share * 2**32:
-            self.simulation.preload([block])
-        busy_us = self.p.chip.cube.transfer_us + block[1] * us_per_byte
-        return self.simulation.add(self.name, "MTE2", name, busy_us, [after], reads=[block])
+        place, size = block
+        warm_bytes = round(size * warm_share)
+        warm, cold = ((place, "warm"), warm_bytes), ((place, "cold"), size - warm_bytes)
+        self.simulation.preload([warm])
+        busy_us = self.p.chip.cube.transfer_us + size * us_per_byte
+        return self.simulation.add(self.name, "MTE2", name, busy_us, [after], reads=[warm, cold])
 
     def _multiply(self, task: Task, depth: int, loaded: int, last: int | None) -> int | None:
         """Adds the slices of one step. `last` is the latest user of the accumulator."""

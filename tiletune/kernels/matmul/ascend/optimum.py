@@ -13,6 +13,7 @@ from tiletune.kernels.matmul.ascend import candidates, traffic
 from tiletune.kernels.matmul.ascend.cost import cost, launch_time, memory_time, sum_of_kinds
 from tiletune.kernels.matmul.ascend.problem import BLOCK, Problem
 from tiletune.kernels.matmul.ascend.tasks import task_times
+from tiletune.kernels.matmul.ascend.traffic import Misses
 
 # Bounds and costs round differently, so a bound has to clear the best cost by a hair.
 _MARGIN = 1 + 1e-12
@@ -60,21 +61,20 @@ def tile_bound(p: Problem, c: Columns) -> Times:
     """For any swizzle: the cost with the fewest misses and the fairest deal of edge tiles."""
     t = task_times(p, c["m0"], c["k0"], c["n0"])
     return launch_time(
-        p, t, _fewest_missed_bytes(p, c), lambda us: _fairest_deal(p.chip.cube_cores, t.tiles, us)
+        p, t, _fewest_misses(p, c), lambda us: _fairest_deal(p.chip.cube_cores, t.tiles, us)
     )
 
 
-def _fewest_missed_bytes(p: Problem, c: Columns) -> Times:
-    if traffic.fits_l2(p):
-        return np.full(len(c["m0"]), traffic.cold_bytes(p))
+def _fewest_misses(p: Problem, c: Columns) -> Misses:
+    if traffic.never_misses(p):
+        return traffic.misses(p, c)
     # Misses do not depend on k0, and rows that differ only in k0 are adjacent.
     is_new = (np.diff(c["m0"], prepend=0) != 0) | (np.diff(c["n0"], prepend=0) != 0)
     pairs = take(c, is_new)
-    s = candidates.with_swizzles(p, pairs)
-    missed = traffic.missed_bytes(p, s["m0"], s["n0"], s["swizzlCount"], s["swizzlDirect"])
+    misses = traffic.misses(p, candidates.with_swizzles(p, pairs))
     _, swizzles = candidates.swizzle_counts(p, pairs)
-    fewest: Times = np.minimum.reduceat(missed, np.cumsum(swizzles) - swizzles)
-    return fewest[np.cumsum(is_new) - 1]
+    fewest = np.minimum.reduceat(misses, np.cumsum(swizzles) - swizzles, axis=1)
+    return Misses(*fewest[:, np.cumsum(is_new) - 1])
 
 
 def _fairest_deal(cores: int, tiles: Times, task_us: Times) -> Times:

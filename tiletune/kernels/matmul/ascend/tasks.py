@@ -1,7 +1,7 @@
 """What one task costs each pipe of its core, for columns of tile sizes.
 
-Edge tiles are smaller than the rest. So most arrays here are indexed
-[in the last row?, in the last column?, config].
+Edge tiles are smaller than the rest, and so is a task's last step through K. So arrays here are
+indexed [in the last row?, in the last column?, config], after [last step?] if they are per step.
 """
 
 from typing import Any, NamedTuple
@@ -16,20 +16,22 @@ from tiletune.kernels.matmul.ascend.problem import BLOCK, Problem
 class TaskTimes(NamedTuple):
     tiles: Times
     """How many tiles of each kind the output has."""
-    load_bytes: Times
-    load_us: Times
+    steps: Times
+    """kLoop, per config."""
+    step_bytes: Times
+    step_load_us: Times
     """MTE2, on an idle chip and with every load hitting L2."""
-    multiply_us: Times
-    feed_us: Times
-    compute_us: Times
+    step_multiply_us: Times
+    step_feed_us: Times
+    step_compute_us: Times
     """The cube and MTE1 together, overlapping as far as they can."""
     store_us: Times
-    first_step_share: Times
-    """Of a task's loads, per config."""
-    last_step_us: Times
-    """A full tile's compute that is left when its last load ends, per config."""
     first_slice_us: Times
-    """A task's compute that is not overlapped when MTE1 and the cube start idle, per config."""
+    """What a full tile takes longer when MTE1 and the cube start idle, per config."""
+
+    def per_task(self, step_us: Times) -> Times:
+        total: Times = step_us[0] * (self.steps - 1) + step_us[1]
+        return total
 
 
 def task_times(p: Problem, m0: Any, k0: Any, n0: Any) -> TaskTimes:
@@ -37,41 +39,32 @@ def task_times(p: Problem, m0: Any, k0: Any, n0: Any) -> TaskTimes:
     (rows, row_counts), (columns, column_counts) = _cut(p.m, m0), _cut(p.n, n0)
     depths, depth_counts = _cut(p.k, k0)
     a_us, b_us, out_us = transfer_us_per_byte(p, rows[0], depths[0], columns[0])
-    rows = rows[:, None]
-    depth_bytes = float(p.k * element_bytes)
-    steps = depth_counts[0] + 1
-    fixed_us = (2 * steps + p.bias) * chip.cube.transfer_us
+    rows, depths, steps = rows[:, None], depths[:, None, None], depth_counts[0] + 1
+    depth_bytes = depths * float(element_bytes)
+    fixed_us = (2 + p.bias / steps) * chip.cube.transfer_us
 
     padded_rows, padded_columns = round_up(rows, BLOCK), round_up(columns, BLOCK)
+    padded_depths = round_up(depths, p.k_block).astype(np.float64)
     multiply = cube.multiply_us_per_depth(chip, padded_rows, padded_columns, element_bytes)
     feed = cube.feed_us_per_depth(chip, padded_rows, padded_columns, element_bytes)
     slower, faster = np.maximum(multiply, feed), np.minimum(multiply, feed)
-    # From here on a leading axis tells a full step from the last one.
-    depths = round_up(depths, p.k_block)[:, None, None].astype(np.float64)
-    slice_depth = np.minimum(p.slice_depth(padded_rows, padded_columns), depths)
-    slices = np.ceil(depths / slice_depth)
+    slice_depth = np.minimum(p.slice_depth(padded_rows, padded_columns), padded_depths)
+    slices = np.ceil(padded_depths / slice_depth)
     issue_us = slices * cube.instruction_us(chip)
     # Each slice's multiply overlaps the next one's move into L0, so a short last slice has to
     # wait for a full one on the other pipe.
     before_last = (slices - 1) * slice_depth
-    last_us = np.maximum(slower * (depths - before_last), faster * slice_depth)
-    step_us = slower * before_last + last_us + issue_us
-    all_issue_us = issue_us[0] * depth_counts[0] + issue_us[1]
-    padded_k = round_up(p.k, p.k_block)
-
-    # A short last load can end while the step before it is still being multiplied.
-    first_slice_us = faster[0, 0] * slice_depth[0, 0, 0] + cube.instruction_us(chip)
+    last_us = np.maximum(slower * (padded_depths - before_last), faster * slice_depth)
     return TaskTimes(
         tiles=p.batch * row_counts[:, None] * column_counts,
-        load_bytes=(rows + columns) * depth_bytes,
-        load_us=rows * (a_us * depth_bytes) + (columns * (b_us * depth_bytes) + fixed_us),
-        multiply_us=multiply * padded_k + all_issue_us,
-        feed_us=feed * padded_k + all_issue_us,
-        compute_us=step_us[0] * depth_counts[0] + step_us[1],
+        steps=steps,
+        step_bytes=(rows + columns) * depth_bytes,
+        step_load_us=(rows * a_us + columns * b_us) * depth_bytes + fixed_us,
+        step_multiply_us=multiply * padded_depths + issue_us,
+        step_feed_us=feed * padded_depths + issue_us,
+        step_compute_us=slower * before_last + last_us + issue_us,
         store_us=rows * (columns * (out_us * p.out_element_bytes)) + chip.cube.transfer_us,
-        first_step_share=np.minimum(k0 / p.k, 1.0),
-        last_step_us=step_us[1, 0, 0],
-        first_slice_us=first_slice_us,
+        first_slice_us=faster[0, 0] * slice_depth[0, 0, 0] + cube.instruction_us(chip),
     )
 
 

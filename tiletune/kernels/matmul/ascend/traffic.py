@@ -1,10 +1,18 @@
 """How many bytes the tasks load, and how many of them miss L2."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from tiletune.kernels.limits import Columns, Times
 from tiletune.kernels.matmul.ascend.problem import Problem
+
+
+class Misses(NamedTuple):
+    """Bytes fetched from GM, per config."""
+
+    total_bytes: Times
+    first_round_bytes: Times
 
 
 def warm_shares(p: Problem) -> tuple[float, float]:
@@ -26,8 +34,7 @@ def loaded_bytes(p: Problem, m_loop: Any, n_loop: Any) -> Any:
 
 def cold_bytes(p: Problem) -> float:
     """The misses that no order of tiles avoids."""
-    warm_a, warm_b = warm_shares(p)
-    return p.a_bytes * (1 - warm_a) + p.b_bytes * (1 - warm_b)
+    return sum(_cold_inputs(p))
 
 
 def written_back_bytes(p: Problem) -> float:
@@ -35,37 +42,54 @@ def written_back_bytes(p: Problem) -> float:
     return p.out_bytes * max(0.0, 1 - p.chip.l2_bytes / (p.a_bytes + p.b_bytes + p.out_bytes))
 
 
-def fits_l2(p: Problem) -> bool:
+def misses(p: Problem, c: Columns) -> Misses:
+    """With an LRU cache. In the words of direction 0, a band holds on to its rows of A while it
+    sweeps all of B. The tasks of a round run side by side, so they fetch what they share once."""
+    if never_misses(p):
+        return Misses(*np.zeros((2, len(c["m0"]))))
+    m_loop, n_loop = p.loops(c["m0"], c["n0"])
+    direction, cores = c["swizzlDirect"], p.chip.cube_cores
+    across, along = np.where(direction, (n_loop, m_loop), (m_loop, n_loop))
+    # A round spans several bands if they are short.
+    height = np.minimum(np.maximum(c["swizzlCount"], cores / along), across)
+    band_share, rounds_per_band = height / across, height * along / cores
+
+    cold_a, cold_b = _cold_inputs(p)
+    cold_held, cold_swept = np.array([[cold_a, cold_b], [cold_b, cold_a]])[:, direction] / p.batch
+    first_round = np.maximum(
+        cold_held * band_share + cold_swept / np.maximum(rounds_per_band, 1.0),
+        (cold_a + cold_b) * np.minimum(cores / (p.batch * m_loop * n_loop), 1.0),
+    )
+    if _fits_l2(p):
+        return Misses(np.full(len(direction), cold_a + cold_b), first_round)
+    again = _fetched_again(p, direction, band_share, np.maximum(rounds_per_band, 1.0))
+    return Misses(cold_a + cold_b + p.batch * again, first_round)
+
+
+def never_misses(p: Problem) -> bool:
+    return _fits_l2(p) and not cold_bytes(p)
+
+
+def _fetched_again(p: Problem, direction: Any, band_share: Any, rounds_per_band: Any) -> Any:
+    """Bytes of one product that are evicted before their next use."""
+    l2_bytes, depth_bytes = p.chip.l2_bytes, float(p.k * p.element_bytes)
+    held = np.where(direction, p.n, p.m) * depth_bytes
+    swept = (p.m + p.n) * depth_bytes - held
+    band_held, band_output = held * band_share, p.out_bytes / p.batch * band_share
+    # The held rows are used again a round later, and LRU keeps all of them or none.
+    round_bytes = band_held + (swept + band_output) / rounds_per_band
+    held_again = np.where(round_bytes > l2_bytes, rounds_per_band - 1, 0.0)
+    # The next band runs backwards, and finds the end of the sweep still in L2.
+    kept = np.minimum(np.maximum(l2_bytes - 2 * band_held, 0.0) / (swept + 2 * band_output), 1.0)
+    later_bands = np.ceil(1 / band_share - 1e-9) - 1
+    return held * held_again + swept * later_bands * (1 - kept)
+
+
+def _fits_l2(p: Problem) -> bool:
     """Whether one product fits whole, so that nothing is fetched twice."""
     return p.a_bytes + p.b_bytes + p.out_bytes <= p.batch * p.chip.l2_bytes
 
 
-def missed_bytes(p: Problem, m0: Any, n0: Any, count: Any, direction: Any) -> Any:
-    """Bytes fetched from GM, with an LRU cache.
-
-    In the words of direction 0: a band holds on to its rows of A while it sweeps all of B. The
-    tasks of one round run side by side, so they fetch what they share only once.
-    """
-    if fits_l2(p):
-        return np.full(np.shape(count), cold_bytes(p))
-    m_loop, n_loop = p.loops(m0, n0)
-    across, along = np.where(direction, (n_loop, m_loop), (m_loop, n_loop))
-    depth_bytes = float(p.k * p.element_bytes)
-    held = np.where(direction, p.n, p.m) * depth_bytes
-    swept = (p.m + p.n) * depth_bytes - held
-    cores, l2_bytes = p.chip.cube_cores, p.chip.l2_bytes
-
-    # A round spans several bands if they are short.
-    height = np.minimum(np.maximum(count, cores / along), across)
-    bands = np.ceil(across / height)
-    rounds = np.maximum(height * along / cores, 1.0)
-    band_held = held * height / across
-    band_output = p.out_bytes / p.batch * height / across
-
-    # The held rows are used again a round later, and LRU keeps all of them or none.
-    round_bytes = band_held + (swept + band_output) / rounds
-    held_again = np.where(round_bytes > l2_bytes, rounds - 1, 0.0)
-    # The next band runs backwards, and finds the end of the sweep still in L2.
-    kept = (l2_bytes - 2 * band_held) / (swept + 2 * band_output)
-    swept_again = (bands - 1) * (1 - np.minimum(np.maximum(kept, 0.0), 1.0))
-    return cold_bytes(p) + p.batch * (held * held_again + swept * swept_again)
+def _cold_inputs(p: Problem) -> tuple[float, float]:
+    warm_a, warm_b = warm_shares(p)
+    return p.a_bytes * (1 - warm_a), p.b_bytes * (1 - warm_b)
