@@ -1,5 +1,6 @@
 """A workload on a device: its configs, their limits, plans and costs."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -10,9 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tiletune import bounds
+from tiletune.devices.ascend.chip import AscendChip
 from tiletune.devices.base import Device
-from tiletune.errors import InputError, shown
+from tiletune.errors import InputError, shown, unknown
+from tiletune.files import blamed_on
 from tiletune.kernels.base import Workload
+from tiletune.kernels.family import member
+from tiletune.kernels.fields import integer
 from tiletune.kernels.limits import Columns, Config, Limit, Times, columns_of, count, take
 
 if TYPE_CHECKING:
@@ -151,7 +156,11 @@ class Space(ABC):
         return f"model {self.model_version}, device {self.device.fingerprint}"
 
     def predict(self, columns: Columns) -> Times:
-        """Predicted microseconds, as users see them."""
+        """Predicted microseconds, as users see them: `cost`, times a calibrated device's
+        correction, which is the same for every config."""
+        chip = self.device
+        if isinstance(chip, AscendChip) and chip.corrections:
+            return self.cost(columns) * chip.correction(*member(self.workload))
         return self.cost(columns)
 
     def predict_one(self, config: Config) -> float | None:
@@ -162,11 +171,14 @@ class Space(ABC):
         return self.legal(self.candidates())
 
     def legal(self, columns: Columns) -> Columns:
+        return take(columns, self.is_legal(columns))
+
+    def is_legal(self, columns: Columns) -> NDArray[np.bool_]:
         keep = np.ones(count(columns), dtype=bool)
         with np.errstate(all="ignore"):
             for limit in self.limits(columns):
                 keep &= limit.holds()
-        return take(columns, keep)
+        return keep
 
     def refusal(self, config: Config) -> str | None:
         """Why a config is illegal, with the numbers; None if it is legal."""
@@ -176,6 +188,21 @@ class Space(ABC):
             if fault := self.value_fault(name, value):
                 return fault
         return next((limit.refusal() for limit in self.limits(config) if not limit.holds()), None)
+
+    def parse_config(self, text: str) -> Config:
+        """`m0=128,k0=256`. Parameters left out take the default's values. It may be illegal."""
+        by_lower = {name.lower(): name for name in self.parameters}
+        config = dict(self.default())
+        for pair in filter(None, re.split(r"[,\s]+", re.sub(r"\s*=\s*", "=", text))):
+            name, _, value = pair.partition("=")
+            if name.lower() not in by_lower:
+                raise unknown("parameter", name, self.parameters)
+            with blamed_on(f"parameter {name}"):
+                config[by_lower[name.lower()]] = self.parse_value(by_lower[name.lower()], value)
+        return config
+
+    def parse_value(self, name: str, text: str) -> object:
+        return integer(text)
 
     def is_well_formed(self, config: Config) -> bool:
         """Whether a config has this space's parameters, with values of the right kind."""

@@ -1,10 +1,12 @@
 """The description of an Ascend chip."""
 
 import zlib
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import ClassVar
 
+from tiletune.devices.ascend.correction import Correction
 from tiletune.devices.ascend.cube import CubeTiming
 from tiletune.devices.ascend.mixed import MixedTiming
 from tiletune.devices.ascend.vector import VectorTiming
@@ -39,11 +41,19 @@ class AscendChip:
     cube: CubeTiming = field(default_factory=CubeTiming)
     vector: VectorTiming = field(default_factory=VectorTiming)
     mixed: MixedTiming = field(default_factory=MixedTiming)
+    corrections: tuple[Correction, ...] = ()
 
     @property
     def split_cores(self) -> bool:
         """Whether cube and vector cores are separate, and results leave L0C by the fixpipe."""
         return self.family in ("a2", "950")
+
+    def correction(self, kernel: str, family: str, sizes: Sequence[int]) -> float:
+        """What calibration learned to multiply a workload's predicted times by."""
+        for one in self.corrections:
+            if (one.kernel, one.family) == (kernel, family):
+                return one.factor(sizes)
+        return 1.0
 
     @cached_property
     def fingerprint(self) -> str:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tiletune.devices.ascend.chip import AscendChip
+from tiletune.devices.ascend.correction import Correction
 from tiletune.errors import InputError, shown, unknown
 from tiletune.files import blamed_on, read_toml
 
@@ -92,10 +93,17 @@ def allowed_range(field: str) -> tuple[float, float]:
 def chip_toml(chip: AscendChip) -> str:
     """A device file that `read_chip` turns back into `chip`."""
     values = dataclasses.asdict(chip)
+    corrections = values.pop("corrections")
     tables = {name: values.pop(name) for name in list(values) if isinstance(values[name], dict)}
     sections = [_toml_lines(values)]
     sections += [f"[{name}]\n{_toml_lines(table)}" for name, table in tables.items()]
-    return "\n".join(sections)
+    return "\n".join([*sections, *map(_correction_toml, corrections)])
+
+
+def _correction_toml(correction: Correction) -> str:
+    names = _toml_lines({"kernel": correction.kernel, "family": correction.family})
+    points = "".join(f"  {json.dumps(point)},\n" for point in correction.points)
+    return f"[[corrections]]\n{names}points = [\n{points}]\n"
 
 
 def _toml_lines(values: Mapping[str, Any]) -> str:
@@ -127,6 +135,9 @@ def _checked(name: str, kind: Any, base: Any, value: Any) -> Any:
     if dataclasses.is_dataclass(kind) and isinstance(value, dict):
         with blamed_on(f"[{name}]"):
             return _overlay(kind, base, value)
+    if name == "corrections":
+        with blamed_on("[[corrections]]"):
+            return tuple(map(Correction.from_table, value if isinstance(value, list) else [None]))
     if kind is str and isinstance(value, str):
         return value.strip().lower()
     if kind is bool and isinstance(value, bool):

@@ -1,0 +1,34 @@
+"""The measured trials of a repository, as timings."""
+
+import json
+from collections import Counter
+from collections.abc import Iterable
+
+from tiletune.devices.ascend.chip import AscendChip
+from tiletune.errors import InputError
+from tiletune.formats.timings import Timing, Timings, modelled_space
+from tiletune.kernels import NAMES, built_in
+from tiletune.repository.records import Run
+
+
+def trial_timings(runs: Iterable[Run], chip: AscendChip) -> Timings:
+    found = Timings([], Counter())
+    for run in runs:
+        device, kernel, fields = run.subject
+        try:
+            if device != chip.name:
+                raise InputError(f"timed on {device}")
+            if kernel not in NAMES:
+                raise InputError(f"{kernel} has no cost model")
+            space = modelled_space(built_in(kernel).workload(json.loads(fields)), chip)
+        except InputError as error:
+            found.skipped[str(error)] += len(run.trials)
+            continue
+        for trial in run.trials:
+            if trial.time_us is None:
+                found.skipped["the trial failed"] += 1
+            elif space.refusal(trial.config):
+                found.skipped["the config is not legal on this device"] += 1
+            else:
+                found.timings.append(Timing(space.workload, trial.config, trial.time_us))
+    return found

@@ -1,0 +1,163 @@
+"""Tries the ways to fit a device, and keeps the one that does best on timings it has not seen."""
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from statistics import median
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tiletune.devices.ascend.chip import AscendChip
+from tiletune.errors import InputError
+from tiletune.formats.timings import Timing
+from tiletune.kernels.base import Workload, canonical_json
+from tiletune.kernels.family import member
+from tiletune.kernels.limits import columns_of, config_at
+from tiletune.tuner.calibration.constants import (
+    Fit,
+    Sample,
+    Vector,
+    constants,
+    log_errors,
+    spread_out,
+)
+from tiletune.tuner.calibration.residuals import learn
+
+FEWEST_TIMINGS = 4
+MOST_TIMINGS = 2000
+_FOLDS = 10
+_FIT_SAMPLES = 300  # plenty for a few dozen constants
+_FIT_STEPS = 8
+
+
+class Errors(NamedTuple):
+    """Of predicted against measured time, as fractions of the measured one."""
+
+    median: float
+    p90: float
+    mean: float
+
+    @classmethod
+    def of(cls, log_ratios: Vector) -> "Errors":
+        errors = np.abs(np.expm1(log_ratios))
+        return cls(float(np.median(errors)), float(np.percentile(errors, 90)), float(errors.mean()))
+
+    def beats(self, other: "Errors") -> bool:
+        """By more than a rounding error."""
+        return self.mean < other.mean - 1e-4 and self.median <= other.median
+
+
+class Calibration(NamedTuple):
+    chip: AscendChip | None
+    """None if no way of fitting beat the device as it was."""
+    method: str | None
+    before: Errors
+    after: dict[str, Errors]
+    """Cross-validated, for each way of fitting."""
+    timings: int
+    held_out: str
+    """What the folds keep together: `shapes`, `workloads` or `configs`."""
+    folds: int
+
+
+def calibrate(
+    chip: AscendChip, timings: Sequence[Timing], progress: Callable[[str], None] = lambda _: None
+) -> Calibration:
+    """Timings must be legal on the chip. One without a config is taken to be of the best config."""
+    timings = spread_out(_merged(timings), MOST_TIMINGS)
+    held_out, fold_of = _folds(timings)
+    bare = dataclasses.replace(chip, corrections=())
+    progress("Tuning the timed workloads")
+    samples = [_sample(bare, timing) for timing in timings]
+    start_errors = log_errors(bare, samples)
+
+    progress("Fitting constants")
+    chosen = spread_out(range(len(samples)), _FIT_SAMPLES)
+    fit = Fit(bare, [samples[row] for row in chosen], list(constants(bare)))
+    fitted = fit.solve(range(len(chosen)), _FIT_STEPS)
+    samples = [_sample(fitted, *pair) for pair in zip(timings, samples, strict=True)]
+
+    unseen: dict[str, Vector] = defaultdict(lambda: np.zeros(len(samples)))
+    folds = int(fold_of.max()) + 1
+    for fold in range(folds):
+        progress(f"Cross-validating, fold {fold + 1} of {folds}")
+        test = fold_of == fold
+        errors = log_errors(fit.solve(np.flatnonzero(~test[chosen]).tolist(), _FIT_STEPS), samples)
+        unseen["constants"][test] = errors[test]
+        unseen["correction"][test] = _corrected(bare, samples, start_errors, ~test)[test]
+        unseen["constants and correction"][test] = _corrected(bare, samples, errors, ~test)[test]
+
+    before = Errors.of(start_errors + _log_factors(chip, samples))
+    after = {method: Errors.of(errors) for method, errors in unseen.items()}
+    better = [method for method, errors in after.items() if errors.beats(before)]
+    method = min(better, key=lambda method: after[method].mean, default=None)
+    result = None if method is None else fitted if "constants" in method else bare
+    if result and "correction" in str(method):
+        result = _with_corrections(result, samples, log_errors(result, samples))
+    return Calibration(result, method, before, after, len(samples), held_out, folds)
+
+
+def _merged(timings: Sequence[Timing]) -> list[Timing]:
+    """The median of repeats, which must not lie on both sides of a fold, in a fixed order."""
+    repeats = defaultdict(list)
+    for timing in timings:
+        work = timing.workload
+        config = canonical_json(dict(timing.config or {}))
+        repeats[member(work), work.key, config].append(timing)
+    return [
+        same[0]._replace(time_us=median(timing.time_us for timing in same))
+        for _, same in sorted(repeats.items())
+    ]
+
+
+def _folds(timings: Sequence[Timing]) -> tuple[str, Any]:
+    """Holds out the largest unit of which there are enough."""
+    units: dict[str, list[Any]] = {
+        "shapes": [_shape(timing.workload) for timing in timings],
+        "workloads": [(timing.workload.kernel, timing.workload.key) for timing in timings],
+        "configs": list(range(len(timings))),
+    }
+    for name, keys in units.items():
+        numbers = {key: number for number, key in enumerate(sorted(set(keys)))}
+        if len(numbers) >= FEWEST_TIMINGS:
+            return name, np.array([numbers[key] % _FOLDS for key in keys])
+    raise InputError(
+        f"cross-validation needs timings of at least {FEWEST_TIMINGS} different workloads or "
+        f"configs, and there are {len(timings)}"
+    )
+
+
+def _shape(work: Workload) -> tuple[Any, ...]:
+    """A workload without its first size, which is the one that varies from call to call: a
+    matmul's m, or a token count. A model is too easy to fit between two values of that."""
+    kernel, family, sizes = member(work)
+    return kernel, family, sizes[1:] or sizes
+
+
+def _sample(chip: AscendChip, timing: Timing, earlier: Sample | None = None) -> Sample:
+    """Searching at every step of the fit would take too long, so a timing without a config gets
+    a shortlist: the default, and the optimum before and after the fit."""
+    if timing.config is not None:
+        return Sample(timing.workload, columns_of(timing.config), timing.time_us)
+    space = timing.workload.definition.space(timing.workload, chip)
+    batches = [(configs, space.cost(configs)) for configs in space.contenders()]
+    configs, times = min(batches, key=lambda batch: batch[1].min(initial=np.inf))
+    shortlist = [config_at(configs, int(times.argmin())), space.default()]
+    if earlier:
+        shortlist.append(config_at(earlier.configs, 0))
+    return Sample(timing.workload, columns_of(*shortlist), timing.time_us)
+
+
+def _with_corrections(chip: AscendChip, samples: Sequence[Sample], errors: Vector) -> AscendChip:
+    pairs = zip((sample.workload for sample in samples), errors.tolist(), strict=True)
+    return dataclasses.replace(chip, corrections=learn(pairs))
+
+
+def _corrected(chip: AscendChip, samples: Sequence[Sample], errors: Vector, train: Any) -> Vector:
+    taught = [sample for sample, is_in in zip(samples, train, strict=True) if is_in]
+    return errors + _log_factors(_with_corrections(chip, taught, errors[train]), samples)
+
+
+def _log_factors(chip: AscendChip, samples: Sequence[Sample]) -> Vector:
+    return np.log([chip.correction(*member(sample.workload)) for sample in samples])
