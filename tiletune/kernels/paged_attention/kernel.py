@@ -25,7 +25,16 @@ class PagedAttention(Kernel):
         Field("num_blocks", fields.size, "pages in the cache, for the AKG key", **_KEY_ONLY),
         Field("max_blocks", fields.size, "pages per sequence, for the AKG key", **_KEY_ONLY),
     )
-    parameters = {"ascend": {"headSplit": "query heads in one task"}}
+    parameters = {
+        "ascend": {"headSplit": "query heads in one task"},
+        "cpu": {
+            "headSplit": "query heads in one task",
+            "contextSplit": "ranges that a context is cut into, each a task of its own",
+            "chunk": "tokens between two updates of the running softmax",
+            "queryTile": "query heads that share each vector loaded from the cache",
+            "prefetch": "1: the next keys or values are fetched during the arithmetic",
+        },
+    }
 
     def complete(self, values: dict[str, Value]) -> dict[str, Value]:
         v: dict[str, Any] = values

@@ -26,6 +26,10 @@ class ReshapeAndCache(Kernel):
             "num_token_tile": "tokens given to one launched block",
             "n_burst": "token rows fetched by one load",
         },
+        "cpu": {
+            "num_token_tile": "tokens in one task",
+            "stream": "1: stores bypass the CPU's caches (x86)",
+        },
     }
 
     def complete(self, values: dict[str, Value]) -> dict[str, Value]:

@@ -1,0 +1,54 @@
+"""Timing primitives for kernels that stream through memory. They take numbers or columns.
+
+The rates are round figures from one core of an AMD EPYC (Zen 4), by `benchmarks/cpu_ops.py`.
+They rank configs; only a measurement says how long one takes on another CPU.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from tiletune.devices.cpu.description import CpuDevice
+from tiletune.kernels.limits import ceil_div
+
+CALL_US = 2.0
+TASK_US = 0.05
+_WAKE_US = 2.0  # handing tasks to other threads, and waiting for them
+_WORTH_A_THREAD_US = 10.0
+_LANES_PER_US = 60_000  # float32 results of a mix of vector instructions, at 16 lanes
+_L2_BYTES_PER_US = 70_000
+_L3_BYTES_PER_US = 45_000
+_MEMORY_BYTES_PER_US = 18_000
+_CORES_TO_FILL_MEMORY = 8
+
+
+def vector_us(instructions: Any) -> Any:
+    return instructions * (16 / _LANES_PER_US)
+
+
+def transfer_us(device: CpuDevice, moved_bytes: Any, footprint_bytes: Any) -> Any:
+    """One core moving bytes to or from the nearest level that holds the footprint."""
+    crowding = max(1, device.threads / _CORES_TO_FILL_MEMORY)
+    beyond_l2 = np.where(
+        footprint_bytes <= device.l3_bytes / 2, _L3_BYTES_PER_US, _MEMORY_BYTES_PER_US / crowding
+    )
+    return moved_bytes / np.where(in_l2(device, footprint_bytes), _L2_BYTES_PER_US, beyond_l2)
+
+
+def in_l2(device: CpuDevice, footprint_bytes: Any) -> Any:
+    """Half of it is left to everything else, and to conflicts between lines."""
+    return footprint_bytes <= device.l2_bytes // 2
+
+
+def workers(device: CpuDevice, moved_bytes: float, instructions: float = 0) -> int:
+    """The threads that this much work keeps busy for longer than it takes to wake them."""
+    least_us = max(moved_bytes / _L2_BYTES_PER_US, vector_us(instructions))
+    return max(1, min(device.threads, int(least_us / _WORTH_A_THREAD_US)))
+
+
+def parallel_us(serial_us: Any, tasks: Any, threads: int) -> Any:
+    """Equal tasks, taken by whichever thread is free."""
+    task_us = serial_us / tasks + TASK_US
+    shared = np.minimum(tasks, threads) > 1
+    # Threads never run quite in step, so the last one ends a little of a task later.
+    return task_us * (ceil_div(tasks, threads) + 0.1 * shared) + _WAKE_US * shared

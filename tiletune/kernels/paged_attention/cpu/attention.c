@@ -1,0 +1,307 @@
+// ---- Paged attention for one decode step.
+//
+// A task is one sequence, HEAD_SPLIT query heads and one of CONTEXT_SPLIT ranges of the context.
+// It walks its range CHUNK tokens at a time with a running softmax, so keys and values are read
+// once. Its heads form bundles of up to QUERIES, which share each vector loaded from the cache.
+
+#define BAD_LENGTH 1
+#define BAD_PAGE 2
+
+#define GROUP (NUM_HEADS / KV_HEADS)
+#define HEAD_TASKS CEIL_DIV(NUM_HEADS, HEAD_SPLIT)
+#define VECTORS CEIL_DIV(HEAD_SIZE, LANES)  // in one head
+// A bundle's scores are stored token by token, WIDTH floats apart: a power of two, so that each
+// lane of a vector of scores always belongs to the same query.
+#define WIDTH (QUERIES > 4 ? 8 : QUERIES > 2 ? 4 : QUERIES)
+#define SCORE_VECTORS (CHUNK * WIDTH / LANES)
+#define TOKENS (ACCUMULATORS / WIDTH)  // scored together
+#define STRIP MIN(VECTORS, ACCUMULATORS / QUERIES)  // vectors of output summed together
+#define LINE 16  // floats in a cache line
+#define INTO_L2 2
+
+union scores {
+    vec vectors[SCORE_VECTORS];
+    float of[CHUNK][WIDTH];
+};
+
+struct bundle {
+    vec query[VECTORS][QUERIES];  // scaled, and padded with zeros
+    vec sum[VECTORS][QUERIES];    // of values, weighted by exp(score - top)
+    vec top, weight;              // the highest score so far, and the sum of the weights
+    vec shrink;                   // what the last chunk's rise of `top` does to older weights
+    union scores scores;          // of the last chunk, and later its weights
+    int64_t first_head, heads, column;
+};
+
+// What one range of the context gives for one head.
+struct part {
+    float top, weight, sum[HEAD_SIZE];
+};
+
+struct call {
+    const float *query, *key_cache, *value_cache, *mask;
+    const int32_t *block_table, *context_lens;
+    float *output;
+    int64_t table_width;
+    struct bundle *bundles;
+    struct part *parts;
+};
+
+INLINE vec load_head(const float *head, int64_t v) {
+    if (HEAD_SIZE % LANES && v == VECTORS - 1)
+        return vload_first(head + v * LANES, HEAD_SIZE % LANES);
+    return vload(head + v * LANES);
+}
+
+// Left to itself, GCC loads a vector again for each use.
+INLINE vec in_register(vec v) {
+#ifdef X86
+    __asm__("" : "+v"(v));
+#endif
+    return v;
+}
+
+// Combines the lanes that belong to the same query.
+#define ACROSS_TOKENS(v, op)                                                \
+    do {                                                                    \
+        if (LANES > 8) v = op(v, SHUFFLE(v, v, LANE_XOR, 8));               \
+        if (LANES > 4 && WIDTH <= 4) v = op(v, SHUFFLE(v, v, LANE_XOR, 4)); \
+        if (WIDTH <= 2) v = op(v, SHUFFLE(v, v, LANE_XOR, 2));              \
+        if (WIDTH <= 1) v = op(v, SHUFFLE(v, v, LANE_XOR, 1));              \
+    } while (0)
+
+// Adds lanes `k` apart, and packs the results of two vectors into one.
+#define OWN_LANE(i, k) ((i) + ((i) & (k) ? LANES : 0))
+#define OTHER_LANE(i, k) (LANE_XOR(i, k) + ((i) & (k) ? LANES : 0))
+#define FOLD(v, k)                                                 \
+    UNROLL for (int i = 0; k < LANES && i < LANES / k / 2; i++)    \
+        v[i] = SHUFFLE(v[2 * i], v[2 * i + 1], OWN_LANE, k) +      \
+               SHUFFLE(v[2 * i], v[2 * i + 1], OTHER_LANE, k)
+
+// Lane i of the result is the sum of the lanes of v[i].
+INLINE vec totals(vec v[LANES]) {
+    FOLD(v, 1);
+    FOLD(v, 2);
+    FOLD(v, 4);
+    FOLD(v, 8);
+    return v[0];
+}
+
+// Walks the rows that the next step will read, in address order, while this step computes.
+// The hardware cannot guess where the next page lies, and falls behind on interleaved rows.
+struct lookahead {
+    const float *cache;
+    const int64_t *row, *rows_end;
+    int64_t floats;  // of each row
+    const float *at, *end;
+};
+
+INLINE void fetch(struct lookahead *ahead, int lines) {
+    if (!PREFETCH) return;
+    if (ahead->at >= ahead->end) {
+        if (ahead->row == ahead->rows_end) return;
+        const float *start = ahead->cache + *ahead->row++;
+        if (start != ahead->end) ahead->at = start;
+        ahead->end = start + ahead->floats;
+        if (HEAD_TASKS > 1) __builtin_prefetch(ahead->end - 1, 0, INTO_L2);  // rows straddle lines
+    }
+    UNROLL for (int i = 0; i < lines; i++) __builtin_prefetch(ahead->at + i * LINE, 0, INTO_L2);
+    ahead->at += lines * LINE;
+}
+
+INLINE void score(struct bundle *b, const float *keys, const int64_t *rows,
+                  struct lookahead *ahead) {
+    enum { TOGETHER = MIN(TOKENS, 4) };  // more rows at once would collide in the L1 cache
+    for (int first = 0; first < CHUNK; first += TOKENS) {
+        vec dots[ACCUMULATORS];
+        UNROLL for (int i = 0; i < ACCUMULATORS; i++) dots[i] = vsplat(0);
+        UNROLL for (int t0 = 0; t0 < TOKENS; t0 += TOGETHER)
+            for (int64_t v = 0; v < VECTORS; v++) {
+                fetch(ahead, CEIL_DIV(TOGETHER * LANES, LINE));
+                vec key[TOGETHER];
+                UNROLL for (int t = 0; t < TOGETHER; t++)
+                    key[t] = in_register(load_head(keys + rows[first + t0 + t], v));
+                UNROLL for (int q = 0; q < QUERIES; q++) {
+                    vec query = in_register(b->query[v][q]);
+                    UNROLL for (int t = 0; t < TOGETHER; t++)
+                        dots[(t0 + t) * WIDTH + q] += key[t] * query;
+                }
+            }
+        UNROLL for (int i = 0; i < ACCUMULATORS; i += LANES)
+            b->scores.vectors[(first * WIDTH + i) / LANES] = totals(dots + i);
+    }
+}
+
+// Turns the chunk's scores into weights. `bias` is the mask, laid out like the scores.
+INLINE void soften(struct bundle *b, const vec *bias) {
+    vec *scores = b->scores.vectors, top = b->top;
+    for (int i = 0; i < SCORE_VECTORS; i++) top = larger(scores[i] += bias[i], top);
+    ACROSS_TOKENS(top, larger);
+    vec weight = {0};
+    for (int i = 0; i < SCORE_VECTORS; i++) weight += scores[i] = vexp(scores[i] - top);
+    b->shrink = vexp(b->top - top);
+    b->weight = b->weight * b->shrink + weight;
+    b->top = top;
+}
+
+INLINE void weigh_strip(struct bundle *b, const float *values, const int64_t *rows, int tokens,
+                        int64_t first, int vectors, struct lookahead *ahead) {
+    vec sum[STRIP][QUERIES] = {0};
+    for (int t = 0; t < tokens; t++) {
+        fetch(ahead, CEIL_DIV(vectors * LANES, LINE));
+        UNROLL for (int v = 0; v < vectors; v++) {
+            vec value = in_register(load_head(values + rows[t], first + v));
+            UNROLL for (int q = 0; q < QUERIES; q++) sum[v][q] += value * b->scores.of[t][q];
+        }
+    }
+    UNROLL for (int v = 0; v < vectors; v++)
+        UNROLL for (int q = 0; q < QUERIES; q++)
+            b->sum[first + v][q] = b->sum[first + v][q] * b->shrink[q] + sum[v][q];
+}
+
+INLINE void weigh(struct bundle *b, const float *values, const int64_t *rows, int tokens,
+                  struct lookahead *ahead) {
+    enum { REST = VECTORS % STRIP };
+    for (int64_t first = 0; first < VECTORS - REST; first += STRIP)
+        weigh_strip(b, values, rows, tokens, first, STRIP, ahead);
+    if (REST) weigh_strip(b, values, rows, tokens, VECTORS - REST, REST, ahead);
+}
+
+// Where in the caches the chunk that starts at `token` lies. Rows past `end` repeat the last one.
+static void find_rows(int64_t *rows, const int32_t *pages, int64_t token, int64_t end) {
+    for (int t = 0; t < CHUNK; t++) {
+        uint64_t at = MIN(token + t, end - 1);
+        rows[t] = (pages[at / BLOCK_SIZE] * BLOCK_SIZE + at % BLOCK_SIZE) * KV_HEADS * HEAD_SIZE;
+    }
+}
+
+static void attend(const struct call *call, int64_t sequence, int64_t start, int64_t end,
+                   struct bundle *bundles, struct bundle *last) {
+    const int32_t *pages = call->block_table + sequence * call->table_width;
+    int64_t column = bundles->column, floats = last->column + HEAD_SIZE - column;
+    int64_t rows[CHUNK], next_rows[CHUNK];
+    if (start < end) find_rows(next_rows, pages, start, end);
+    for (int64_t token = start; token < end; token += CHUNK) {
+        int tokens = MIN(CHUNK, end - token);
+        memcpy(rows, next_rows, sizeof rows);
+        find_rows(next_rows, pages, token + CHUNK, end);
+        union scores bias = {0};
+        for (int t = MASK ? 0 : tokens; t < CHUNK; t++) {
+            float added = t < tokens ? call->mask[sequence * CONTEXT + token + t] : -INF;
+            UNROLL for (int q = 0; q < WIDTH; q++) bias.of[t][q] = added;
+        }
+        struct lookahead ahead = {call->value_cache + column, rows, rows + tokens, floats};
+        for (struct bundle *b = bundles; b <= last; b++) {
+            score(b, call->key_cache + b->column, rows, &ahead);
+            soften(b, bias.vectors);
+        }
+        int64_t *next_end = next_rows + MIN(CHUNK, end - token - tokens);
+        ahead = (struct lookahead){call->key_cache + column, next_rows, next_end, floats};
+        for (struct bundle *b = bundles; b <= last; b++)
+            weigh(b, call->value_cache + b->column, rows, tokens, &ahead);
+    }
+}
+
+// Gives the heads from `head` up to `end` to bundles, and returns the last of those.
+static struct bundle *bundle_up(struct bundle *b, const float *query, int64_t head, int64_t end) {
+    for (;; b++) {
+        memset(b, 0, sizeof *b);
+        b->first_head = head;
+        b->heads = MIN(MIN(QUERIES, end - head), GROUP - head % GROUP);
+        b->column = head / GROUP * HEAD_SIZE;
+        b->top = vsplat(-__FLT_MAX__);  // finite, so that a score of -inf weighs 0
+        for (int q = 0; q < b->heads; q++, head++)
+            for (int64_t v = 0; v < VECTORS; v++)
+                b->query[v][q] = load_head(query + head * HEAD_SIZE, v) * SCALE;
+        if (head == end) return b;
+    }
+}
+
+INLINE void store_head(float *head, int64_t v, vec values) {
+    if (HEAD_SIZE % LANES && v == VECTORS - 1)
+        vstore_first(head + v * LANES, values, HEAD_SIZE % LANES);
+    else
+        vstore(head + v * LANES, values);
+}
+
+// A sequence with no visible token gives zeros.
+INLINE float share(float weight) { return weight == 0 ? 0 : 1 / weight; }
+
+static void task(const void *context, int64_t index, int thread) {
+    const struct call *call = context;
+    int64_t range = index % CONTEXT_SPLIT, sequence = index / CONTEXT_SPLIT / HEAD_TASKS;
+    int64_t head = index / CONTEXT_SPLIT % HEAD_TASKS * HEAD_SPLIT;
+    int64_t length = call->context_lens[sequence];
+    int64_t span = ROUND_UP(CEIL_DIV(length, CONTEXT_SPLIT), CHUNK);
+    struct bundle *bundles = call->bundles + thread * BUNDLES;
+    struct bundle *last = bundle_up(bundles, call->query + sequence * NUM_HEADS * HEAD_SIZE,
+                                    head, MIN(head + HEAD_SPLIT, NUM_HEADS));
+    attend(call, sequence, range * span, MIN(range * span + span, length), bundles, last);
+    for (struct bundle *b = bundles; b <= last; b++) {
+        ACROSS_TOKENS(b->weight, vadd);
+        for (int q = 0; q < b->heads; q++) {
+            int64_t row = sequence * NUM_HEADS + b->first_head + q;
+            float *to = call->output + row * HEAD_SIZE, factor = share(b->weight[q]);
+            if (CONTEXT_SPLIT > 1) {
+                struct part *part = call->parts + row * CONTEXT_SPLIT + range;
+                part->top = b->top[q], part->weight = b->weight[q];
+                to = part->sum, factor = 1;
+            }
+            for (int64_t v = 0; v < VECTORS; v++) store_head(to, v, b->sum[v][q] * factor);
+        }
+    }
+}
+
+// Joins the ranges of one sequence.
+static void merge(const void *context, int64_t sequence, int thread) {
+    const struct call *call = context;
+    for (int64_t row = sequence * NUM_HEADS; row < (sequence + 1) * NUM_HEADS; row++) {
+        const struct part *parts = call->parts + row * CONTEXT_SPLIT;
+        float top = -__FLT_MAX__, weight = 0, shrink[CONTEXT_SPLIT];
+        for (int i = 0; i < CONTEXT_SPLIT; i++) top = MAX(top, parts[i].top);
+        for (int i = 0; i < CONTEXT_SPLIT; i++) {
+            shrink[i] = vexp(vsplat(parts[i].top - top))[0];
+            weight += parts[i].weight * shrink[i];
+        }
+        for (int64_t v = 0; v < VECTORS; v++) {
+            vec sum = {0};
+            for (int i = 0; i < CONTEXT_SPLIT; i++) sum += load_head(parts[i].sum, v) * shrink[i];
+            store_head(call->output + row * HEAD_SIZE, v, sum * share(weight));
+        }
+    }
+}
+
+// Entries of the table that a sequence's length does not reach may hold anything.
+static int check_indices(const struct call *call, int64_t pages) {
+    for (int64_t sequence = 0; sequence < NUM_TOKENS; sequence++) {
+        int64_t length = call->context_lens[sequence];
+        if (length < 0 || length > MIN(CONTEXT, call->table_width * BLOCK_SIZE)) return BAD_LENGTH;
+        const int32_t *table = call->block_table + sequence * call->table_width;
+        for (int64_t i = 0; i < CEIL_DIV(length, BLOCK_SIZE); i++)
+            if (table[i] < 0 || table[i] >= pages) return BAD_PAGE;
+    }
+    return 0;
+}
+
+// Returns 0, or else BAD_LENGTH, BAD_PAGE or TT_NO_MEMORY with the output untouched.
+int tiletune_paged_attention(const float *query, const float *key_cache, const float *value_cache,
+                             const int32_t *block_table, const int32_t *context_lens,
+#if MASK
+                             const float *mask,
+#endif
+                             float *output, int64_t pages, int64_t table_width) {
+    struct call call = {query, key_cache, value_cache, NULL, block_table, context_lens,
+                        output, table_width};
+#if MASK
+    call.mask = mask;
+#endif
+    int status = check_indices(&call, pages);
+    if (status) return status;
+    int64_t parts = CONTEXT_SPLIT > 1 ? NUM_TOKENS * NUM_HEADS * CONTEXT_SPLIT : 0;
+    size_t bytes = WORKERS * BUNDLES * sizeof *call.bundles + parts * sizeof *call.parts;
+    if (!(call.bundles = tt_scratch(bytes))) return TT_NO_MEMORY;
+    call.parts = (struct part *)(call.bundles + WORKERS * BUNDLES);
+    tt_parallel(task, &call, NUM_TOKENS * HEAD_TASKS * CONTEXT_SPLIT, WORKERS);
+    if (parts) tt_parallel(merge, &call, NUM_TOKENS, WORKERS);
+    return 0;
+}

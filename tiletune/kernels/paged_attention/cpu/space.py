@@ -1,0 +1,215 @@
+"""The configs of attention.c: their limits, costs and plans."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tiletune.devices import cpu
+from tiletune.devices.cpu import streaming
+from tiletune.devices.cpu.binding import Argument
+from tiletune.kernels.cpu import CpuSpace
+from tiletune.kernels.limits import Columns, Config, Limit, Times, ceil_div, grid
+from tiletune.kernels.paged_attention.cpu import calling
+from tiletune.kernels.space import Arrays
+
+if TYPE_CHECKING:
+    from numpy.random import Generator
+
+_CHUNKS = (16, 32, 64, 128)
+_MAX_CONTEXT_SPLIT = 1024
+_SHORTEST_RANGE = 64  # tokens; below it, starting and merging a range outweigh its work
+_LOOKAHEAD_BYTES = 32 * 2**10  # in flight, to cover the latency of memory
+_EXP_INSTRUCTIONS = 18
+
+
+class AttentionSpace(CpuSpace):
+    parameters = ("headSplit", "contextSplit", "chunk", "queryTile", "prefetch")
+    templates = (Path(cpu.__file__).with_name("exp.h"), Path(__file__).with_name("attention.c"))
+
+    @property
+    def default_trials(self) -> int:
+        return 24 if self._cache_bytes < 2**29 else 12
+
+    def limits(self, c: Config | Columns) -> Iterator[Limit]:
+        ranges = {
+            "headSplit": (1, self.workload["num_heads"]),
+            "contextSplit": (1, _MAX_CONTEXT_SPLIT),
+            "chunk": (_CHUNKS[0], _CHUNKS[-1]),
+            "prefetch": (0, 1),
+        }
+        for name, (least, most) in ranges.items():
+            yield Limit("range", name, c[name], ">=", least)
+            yield Limit("range", name, c[name], "<=", most)
+        yield Limit("whole vectors", "chunk", c["chunk"], "multiple of", _CHUNKS[0])
+        yield Limit("range", "queryTile", c["queryTile"], ">=", 1)
+        yield Limit("registers", "queryTile", c["queryTile"], "<=", self._widest_bundle)
+
+    def candidates(self) -> Columns:
+        heads, group = self.workload["num_heads"], self._group
+        cuts = [2**power for power in range(7)]
+        whole_groups = {group * ceil_div(self.workload["kv_heads"], n) for n in cuts}
+        # Parts of a group read the same keys twice, which only idle threads make up for.
+        idle = self.workload["num_tokens"] * heads // group < self.device.threads
+        parts = {group // n for n in cuts if idle and group % n == 0}
+        splits = {1, self._context_split()} | {
+            n for n in (*cuts, self.device.threads) if 1 < n <= self._most_ranges
+        }
+        return grid(
+            headSplit=sorted(whole_groups | parts | {self._head_split()}),
+            contextSplit=sorted(splits),
+            chunk=_CHUNKS,
+            queryTile=sorted({self._even_bundle(self._widest_bundle // n) for n in (1, 2)}),
+            prefetch=(0, 1),
+        )
+
+    def default(self) -> Config:
+        head_split = self._head_split()
+        row_bytes = self._row_bytes(head_split)
+        return {
+            "headSplit": head_split,
+            "contextSplit": self._context_split(),
+            "chunk": next((n for n in _CHUNKS if n * row_bytes >= _LOOKAHEAD_BYTES), _CHUNKS[2]),
+            "queryTile": self._even_bundle(self._widest_bundle),
+            "prefetch": int(not streaming.in_l2(self.device, self._cache_bytes)),
+        }
+
+    def adapt(self, config: Config) -> list[Config]:
+        fitted = {
+            **config,
+            "headSplit": min(config["headSplit"], self.workload["num_heads"]),
+            "contextSplit": min(config["contextSplit"], self._most_ranges),
+            "queryTile": min(config["queryTile"], self._group),
+        }
+        return [fitted, {**fitted, "contextSplit": self._context_split()}]
+
+    def plan(self, config: Config) -> dict[str, Any]:
+        tasks = self._tasks(config)
+        longest_range = ceil_div(self.workload["context"], config["contextSplit"])
+        return {
+            **config,
+            "tasks": tasks,
+            "threads": min(tasks, self._workers),
+            "chunks_per_task": ceil_div(longest_range, config["chunk"]),
+            "chunk_bytes": 2 * config["chunk"] * self._row_bytes(config["headSplit"]),
+            "lanes": self.device.lanes,
+        }
+
+    def cost(self, columns: Columns) -> Times:
+        c = {name: column.astype(np.float64) for name, column in columns.items()}
+        compute_us, memory_us = streaming.vector_us(self._instructions(c)), self._memory_us(c)
+        ahead_bytes = c["chunk"] * self._row_bytes(c["headSplit"])
+        # Prefetching hides the shorter of the two, if it runs far enough ahead and L2 can hold
+        # what it fetched beside what is in use.
+        hidden = 0.7 * c["prefetch"] * np.minimum(1, ahead_bytes / _LOOKAHEAD_BYTES) ** 0.25
+        hidden *= np.minimum(1, self.device.l2_bytes / (4 * ahead_bytes))
+        if streaming.in_l2(self.device, self._cache_bytes):
+            hidden = 0.7 - 0.2 * c["prefetch"]
+        serial_us = compute_us + memory_us - hidden * np.minimum(compute_us, memory_us)
+        total_us: Times = streaming.parallel_us(serial_us, self._tasks(c), self._workers)
+        return streaming.CALL_US + total_us
+
+    def constants(self, config: Config) -> Mapping[str, int | str]:
+        sizes = ("num_tokens", "num_heads", "kv_heads", "head_size", "context", "block_size")
+        head_split, queries = config["headSplit"], config["queryTile"]
+        # A task that starts inside a group can touch one more group than it would fill.
+        groups = ceil_div(head_split, self._group) + 1
+        return {
+            **{name.upper(): f"INT64_C({self.workload[name]})" for name in sizes},
+            "MASK": self.workload["mask"],
+            "SCALE": f"{1 / math.sqrt(self.workload['head_size'])!r}f",
+            "HEAD_SPLIT": head_split,
+            "CONTEXT_SPLIT": config["contextSplit"],
+            "CHUNK": config["chunk"],
+            "QUERIES": queries,
+            "PREFETCH": config["prefetch"],
+            "ACCUMULATORS": self.device.registers // 2,
+            "BUNDLES": f"INT64_C({min(head_split, head_split // queries + groups)})",
+            "WORKERS": self._workers,
+        }
+
+    def arguments(self) -> Sequence[Argument]:
+        return calling.arguments(self.workload)
+
+    def function(self, config: Config) -> Callable[..., Any]:
+        return calling.function(self.workload, self.compiled(config))
+
+    def example(self, rng: "Generator") -> Arrays:
+        return calling.example(self.workload, rng)
+
+    def expected(self, inputs: Arrays) -> Arrays:
+        from tiletune.kernels.paged_attention.reference import reference
+
+        return {"out": reference(self.workload, inputs)["output"]}
+
+    @cached_property
+    def _group(self) -> int:
+        return int(self.workload["num_heads"] // self.workload["kv_heads"])
+
+    @cached_property
+    def _cache_bytes(self) -> int:
+        w = self.workload
+        return int(2 * w["num_tokens"] * w["context"] * self._row_bytes(w["num_heads"]))
+
+    @cached_property
+    def _workers(self) -> int:
+        multiplies = self._cache_bytes / 4 * self._group / self.device.lanes
+        return streaming.workers(self.device, self._cache_bytes, multiplies)
+
+    @property
+    def _widest_bundle(self) -> int:
+        """Its scores for two tokens take half of the registers, and for one fit in a vector."""
+        return min(self.device.registers // 4, self.device.lanes)
+
+    @property
+    def _most_ranges(self) -> int:
+        longest = int(self.workload["context"]) // _SHORTEST_RANGE
+        return max(1, min(longest, 8 * (self._workers - 1), _MAX_CONTEXT_SPLIT))
+
+    def _even_bundle(self, most: int) -> int:
+        return int(ceil_div(self._group, ceil_div(self._group, most)))
+
+    def _row_bytes(self, head_split: Any) -> Any:
+        """Of one token's keys, for the heads of one task."""
+        return 4 * self.workload["head_size"] * ceil_div(head_split, self._group)
+
+    def _head_split(self) -> int:
+        """Whole rows stream best, unless they crowd L2 or leave threads idle."""
+        fitting = self.device.l2_bytes // (4 * _CHUNKS[0] * self._row_bytes(1))
+        for_l2 = ceil_div(self.workload["kv_heads"], max(1, fitting))
+        for_threads = ceil_div(self._workers, self.workload["num_tokens"] * self._most_ranges)
+        return int(self._group * ceil_div(self.workload["kv_heads"], max(for_l2, for_threads)))
+
+    def _context_split(self) -> int:
+        """Four tasks to a thread even out contexts of different lengths."""
+        tasks = self._tasks({"headSplit": self._head_split(), "contextSplit": 1})
+        return int(min(ceil_div(4 * self._workers, tasks), self._most_ranges))
+
+    def _tasks(self, c: Config | Columns) -> Any:
+        head_tasks = ceil_div(self.workload["num_heads"], c["headSplit"])
+        return self.workload["num_tokens"] * head_tasks * c["contextSplit"]
+
+    def _instructions(self, c: Columns) -> Any:
+        w, queries = self.workload, c["queryTile"]
+        vectors = ceil_div(w["head_size"], self.device.lanes)
+        sharing = np.minimum(c["headSplit"], self._group)
+        bundles = w["num_heads"] / sharing * ceil_div(sharing, queries)
+        chunks = ceil_div(ceil_div(w["context"], c["contextSplit"]), c["chunk"])
+        softmax = 2 ** np.ceil(np.log2(queries)) * (3 + _EXP_INSTRUCTIONS / self.device.lanes)
+        per_token = 2 * vectors * (1.3 * queries + 1) + softmax
+        per_chunk = c["chunk"] * per_token + 2 * vectors * queries + 3 * _EXP_INSTRUCTIONS
+        per_range = chunks * per_chunk + 12 * vectors * queries + 100
+        return w["num_tokens"] * bundles * c["contextSplit"] * per_range
+
+    def _memory_us(self, c: Columns) -> Any:
+        w = self.workload
+        row_bytes = self._row_bytes(c["headSplit"])
+        head_tasks = ceil_div(w["num_heads"], c["headSplit"])
+        run_bytes = row_bytes * np.where(head_tasks == 1, min(w["block_size"], w["context"]), 1)
+        # Each jump costs about as much as a kilobyte, while the hardware finds the new stream.
+        rereads = np.maximum(1, self._group / c["headSplit"])
+        moved_bytes = float(self._cache_bytes) * rereads * (1 + 1024 / run_bytes)
+        return streaming.transfer_us(self.device, moved_bytes, float(self._cache_bytes))

@@ -1,0 +1,5 @@
+"""The cache write on the host CPU."""
+
+from tiletune.kernels.reshape_and_cache.cpu.space import CacheWriteSpace
+
+SPACE = CacheWriteSpace

@@ -1,0 +1,139 @@
+"""The configs of cache_write.c, and the function that calls it."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tiletune import bounds
+from tiletune.devices.cpu import streaming
+from tiletune.devices.cpu.binding import Argument
+from tiletune.errors import InputError
+from tiletune.kernels.cpu import CpuSpace
+from tiletune.kernels.limits import Columns, Config, Limit, Times, ceil_div, grid
+from tiletune.kernels.reshape_and_cache.reference import reference, sample_inputs
+from tiletune.kernels.space import Arrays
+
+if TYPE_CHECKING:
+    from numpy.random import Generator
+
+Array = NDArray[Any]
+_TASKS_PER_THREAD = (1, 4, 16, 64)
+_STREAMED_ROW_BYTES = 1024  # in a shorter row, the partial lines at its ends cost more than that
+
+
+class CacheWriteSpace(CpuSpace):
+    parameters = ("num_token_tile", "stream")
+    templates = (Path(__file__).with_name("cache_write.c"),)
+    tolerance = 0.0
+
+    def limits(self, c: Config | Columns) -> Iterator[Limit]:
+        yield Limit("range", "num_token_tile", c["num_token_tile"], ">=", 1)
+        yield Limit("range", "num_token_tile", c["num_token_tile"], "<=", bounds.SIZE)
+        yield Limit("range", "stream", c["stream"], ">=", 0)
+        yield Limit("instruction set", "stream", c["stream"], "<=", int(self._can_stream))
+
+    def candidates(self) -> Columns:
+        tiles = {self.workload["num_tokens"], *map(self._tile, _TASKS_PER_THREAD)}
+        return grid(num_token_tile=sorted(tiles), stream=(0, 1))
+
+    def default(self) -> Config:
+        tile = self._tile(_TASKS_PER_THREAD[1])
+        return {"num_token_tile": tile, "stream": int(self._can_stream and self._streaming_pays)}
+
+    def adapt(self, config: Config) -> list[Config]:
+        """The tile follows the token count, so only the kind of store carries over."""
+        return [{**self.default(), "stream": config["stream"]}]
+
+    def plan(self, config: Config) -> dict[str, Any]:
+        tasks = ceil_div(self.workload["num_tokens"], config["num_token_tile"])
+        return {**config, "tasks": tasks, "threads": min(tasks, self._workers)}
+
+    def cost(self, columns: Columns) -> Times:
+        written = self._written_bytes
+        # A cached store first reads the line it replaces. A streamed one always goes to memory.
+        cached_us = streaming.transfer_us(self.device, 3.0 * written, 2.0 * written)
+        streamed_us = streaming.transfer_us(self.device, written, 2.0 * written)
+        ends = 1 + _STREAMED_ROW_BYTES / self._row_bytes
+        streamed_us += streaming.transfer_us(self.device, written * ends, np.inf)
+        serial_us = np.where(columns["stream"], streamed_us, cached_us)
+        tasks = ceil_div(self.workload["num_tokens"], columns["num_token_tile"])
+        total_us: Times = streaming.parallel_us(serial_us, tasks, self._workers)
+        return streaming.CALL_US + total_us
+
+    def constants(self, config: Config) -> Mapping[str, int | str]:
+        tokens = self.workload["num_tokens"]
+        return {
+            "NUM_TOKENS": f"INT64_C({tokens})",
+            "ROW": f"INT64_C({self._row_bytes // 4})",
+            "SET_BITS": tokens.bit_length() + 1,
+            "TOKEN_TILE": config["num_token_tile"],
+            "STREAM": config["stream"],
+            "WORKERS": self._workers,
+        }
+
+    def arguments(self) -> Sequence[Argument]:
+        w = self.workload
+        tokens, row = w["num_tokens"], (w["num_heads"], w["head_size"])
+        return [
+            Argument("key", (tokens, *row)),
+            Argument("value", (tokens, *row)),
+            Argument("key_cache", ("pages", "block_size", *row), role="inout"),
+            Argument("value_cache", ("pages", "block_size", *row), role="inout"),
+            Argument("slot_mapping", (tokens,), "int32"),
+        ]
+
+    def function(self, config: Config) -> Callable[..., None]:
+        call = self.compiled(config)
+
+        def reshape_and_cache(
+            key: Array, value: Array, key_cache: Array, value_cache: Array, slot_mapping: Array
+        ) -> None:
+            """Writes into the caches. Skips negative slots; of equal slots, the last wins."""
+            if call(key, value, key_cache, value_cache, slot_mapping):
+                at, (pages, block_size) = int(slot_mapping.argmax()), key_cache.shape[:2]
+                raise InputError(
+                    f"slot_mapping[{at}] is {slot_mapping[at]}, and the caches have "
+                    f"{pages * block_size} slots ({pages} pages of {block_size})"
+                )
+
+        return reshape_and_cache
+
+    def example(self, rng: "Generator") -> Arrays:
+        """Only one token is skipped, so that the time is that of the whole workload."""
+        inputs = sample_inputs(self.workload)
+        pages, block_size = inputs["key_cache"].shape[:2]
+        slots = inputs["slot_mapping"]
+        slots[:] = rng.permutation(pages * block_size)[: len(slots)]
+        slots[63:64] = -1
+        return inputs
+
+    def expected(self, inputs: Arrays) -> Arrays:
+        return reference(self.workload, inputs)
+
+    @property
+    def _row_bytes(self) -> int:
+        return int(4 * self.workload["num_heads"] * self.workload["head_size"])
+
+    @property
+    def _written_bytes(self) -> int:
+        return int(2 * self.workload["num_tokens"] * self._row_bytes)
+
+    @property
+    def _workers(self) -> int:
+        return streaming.workers(self.device, 2 * self._written_bytes)
+
+    @property
+    def _can_stream(self) -> bool:
+        return self.device.isa.startswith("avx")
+
+    @property
+    def _streaming_pays(self) -> bool:
+        last_level_bytes = max(self.device.l3_bytes, self.device.l2_bytes)
+        return 4 * self._written_bytes > last_level_bytes and self._row_bytes > _STREAMED_ROW_BYTES
+
+    def _tile(self, tasks_per_thread: int) -> int:
+        tasks = 1 if self._workers == 1 else self._workers * tasks_per_thread
+        return int(ceil_div(self.workload["num_tokens"], tasks))
