@@ -47,8 +47,16 @@ class Elementwise(Kernel):
     )
     parameters = {
         "ascend": {
+            "tile0, tile1, ...": "elements per pass along each loop, outermost first",
+            "double_buffer": "1 overlaps loads, arithmetic and stores, and needs more of the UB",
             "block_factor": "random ops: elements per core",
             "ub_factor": "random ops: elements per pass",
+        },
+        "cpu": {
+            "tile": "elements in one task",
+            "columns": "width of a task along the innermost loop, unless that is reduced",
+            "unroll": "vectors in one step of the innermost loop",
+            "prefetch": "1: data is fetched ahead during the arithmetic",
         },
     }
 
