@@ -1,0 +1,80 @@
+// ---- What the generated stages are made of. A stage has three levels of loops: `row` counts the
+// kept outer ones, `r` the reduced outer ones, and `j` the innermost, a vector at a time.
+
+// Runs the statements for each j, with `n` lanes in use. `u` numbers the copies in one step.
+// Only the last tile of a row can end inside a vector, and then with `tail` lanes.
+#define EACH_VECTOR(begin, end, tail, ...)                                                 \
+    do {                                                                                   \
+        int64_t j = begin;                                                                 \
+        while (STEP > 1 && j + STEP * LANES <= end)                                        \
+            UNROLL for (int i = 0; i < STEP; i++, j += LANES) WITH(LANES, i, __VA_ARGS__)  \
+        for (; j + LANES <= end; j += LANES) WITH(LANES, 0, __VA_ARGS__)                   \
+        if (tail && j < end) WITH(tail, 0, __VA_ARGS__)                                    \
+    } while (0)
+#define WITH(lanes, copy, ...) { MAY_BE_UNUSED const int n = lanes, u = copy; __VA_ARGS__ }
+#define MAY_BE_UNUSED __attribute__((unused))
+
+typedef uint8_t bytes __attribute__((vector_size(LANES)));
+
+INLINE vec get_float32(const float *from, int64_t stride, int n) {
+    if (stride == 0) return vsplat(*from);
+    if (stride == 1) return n == LANES ? vload(from) : vload_first(from, n);
+#define GATHERED(i, unused) (i < n ? from[i * stride] : 0)
+    return (vec){EACH_LANE(GATHERED, 0)};
+}
+
+INLINE vec get_bool(const uint8_t *from, int64_t stride, int n) {
+    if (stride == 0) return vsplat(*from != 0);
+    ivec wide = {0};
+    for (int i = 0; i < n; i++) wide[i] = from[i * stride];
+    return truth(wide != 0);
+}
+
+INLINE void put_float32(float *to, int64_t stride, int n, vec v) {
+    if (stride > 1) {
+        UNROLL for (int i = 0; i < n; i++) to[i * stride] = v[i];
+    } else if (n == LANES) {
+        vstore(to, v);
+    } else {
+        vstore_first(to, v, n);
+    }
+}
+
+INLINE void put_bool(uint8_t *to, int64_t stride, int n, vec v) {
+    bytes narrow = __builtin_convertvector(__builtin_convertvector(v, ivec), bytes);
+    if (stride > 1)
+        for (int i = 0; i < n; i++) to[i * stride] = narrow[i];
+    else
+        memcpy(to, &narrow, n);
+}
+
+// Into L2. The address may lie past the array, so it is worked out as a number.
+INLINE void fetch(const float *at, int64_t ahead) {
+    __builtin_prefetch((const void *)((uintptr_t)at + sizeof(float) * ahead), 0, 2);
+}
+
+typedef vec combiner(vec, vec);
+
+// A reduction along the lanes has a running result for each copy in a step.
+INLINE void start(vec running[STEP], float identity) {
+    UNROLL for (int u = 0; u < STEP; u++) running[u] = vsplat(identity);
+}
+
+INLINE vec first_lanes(vec v, int n, float others) {
+    return n == LANES ? v : vselect(vlanes() < n, v, vsplat(others));
+}
+
+INLINE vec finish(combiner *combine, const vec running[STEP]) {
+    vec all = running[0];
+    UNROLL for (int u = 1; u < STEP; u++) all = combine(all, running[u]);
+    ACROSS_LANES(all, combine);
+    return vsplat(all[0]);
+}
+
+// Joins what the parts of a reduction found, `apart` floats from one another.
+INLINE vec join(combiner *combine, const float *found, int64_t stride, int parts, int64_t apart) {
+    vec all = get_float32(found, stride, LANES);
+    for (int part = 1; part < parts; part++)
+        all = combine(all, get_float32(found + part * apart, stride, LANES));
+    return all;
+}

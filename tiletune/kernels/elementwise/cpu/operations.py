@@ -1,0 +1,73 @@
+"""The C for each op, and roughly how many vector instructions it takes."""
+
+from typing import NamedTuple
+
+from tiletune.kernels.elementwise.cpu.stage import Stage, Value
+
+
+class Operation(NamedTuple):
+    code: str
+    instructions: int
+
+
+class Reduction(NamedTuple):
+    function: str
+    identity: str
+
+
+REDUCTIONS = {
+    "sum": Reduction("vadd", "0"),
+    "max": Reduction("vmaximum", "-INF"),
+    "min": Reduction("vminimum", "INF"),
+}
+
+_FUNCTIONS = {
+    **{"abs": 1, "sign": 7, "floor": 10, "ceil": 12, "round": 8, "sqrt": 12},
+    **{"exp": 14, "log": 30, "tanh": 28, "erf": 34, "sin": 55, "cos": 55},
+}
+_COMPARISONS = {
+    **{"less": "<", "less_equal": "<=", "greater": ">", "greater_equal": ">="},
+    **{"equal": "==", "not_equal": "!="},
+}
+_OPERATIONS = {
+    **{op: Operation(f"v{op}({{}})", count) for op, count in _FUNCTIONS.items()},
+    **{op: Operation(f"truth({{}} {sign} {{}})", 2) for op, sign in _COMPARISONS.items()},
+    "neg": Operation("-{}", 1),
+    "reciprocal": Operation("1 / {}", 7),
+    "rsqrt": Operation("1 / vsqrt({})", 19),
+    "add": Operation("{} + {}", 1),
+    "sub": Operation("{} - {}", 1),
+    "mul": Operation("{} * {}", 1),
+    "div": Operation("{} / {}", 7),
+    "pow": Operation("vpow({}, {})", 130),
+    "maximum": Operation("vmaximum({}, {})", 3),
+    "minimum": Operation("vminimum({}, {})", 3),
+    "nonzero": Operation("truth({} != 0)", 2),
+    "logical_and": Operation("{} * {}", 1),
+    "logical_or": Operation("larger({}, {})", 1),
+    "logical_not": Operation("1 - {}", 1),
+    "where": Operation("vselect({} != 0, {}, {})", 3),
+}
+_POWERS = {
+    (2.0).hex(): Operation("{0} * {0}", 1),
+    (3.0).hex(): Operation("{0} * {0} * {0}", 2),
+    (4.0).hex(): Operation("({0} * {0}) * ({0} * {0})", 2),
+    (-1.0).hex(): _OPERATIONS["reciprocal"],
+    (0.5).hex(): _OPERATIONS["sqrt"],
+    (-0.5).hex(): _OPERATIONS["rsqrt"],
+}
+
+
+def operation(stage: Stage, value: Value) -> Operation:
+    """Of a map op."""
+    if value.op == "pow":
+        return _POWERS.get(stage.values[value.args[1]].number, _OPERATIONS["pow"])
+    return _OPERATIONS[value.op]
+
+
+def instructions(stage: Stage, value: Value, lanes: int) -> int:
+    if value.access:
+        return 2 * lanes if value.access.strides[-1] > 1 else 1
+    if value.op == "constant" or value.op in REDUCTIONS:
+        return 0
+    return operation(stage, value).instructions

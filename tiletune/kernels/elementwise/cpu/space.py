@@ -1,0 +1,140 @@
+"""The configs of a generated elementwise kernel, and the function that calls it."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tiletune import bounds
+from tiletune.devices import cpu
+from tiletune.devices.cpu import streaming
+from tiletune.devices.cpu.binding import Argument
+from tiletune.kernels.base import Workload
+from tiletune.kernels.cpu import CpuSpace
+from tiletune.kernels.elementwise.cpu import calling, tiling
+from tiletune.kernels.elementwise.cpu.passes import Passes
+from tiletune.kernels.elementwise.cpu.program import Program, check_supported
+from tiletune.kernels.elementwise.kernel import graph_of
+from tiletune.kernels.limits import Columns, Config, Limit, Times, config_at, grid, round_up, take
+from tiletune.kernels.space import Arrays
+
+if TYPE_CHECKING:
+    from numpy.random import Generator
+
+_HERE = Path(__file__).parent
+_GENERATORS = ("fusion", "indexing", "stage", "operations", "passes", "tiling", "writer", "program")
+_TILES = tuple(4**power for power in range(5, 11))
+_COLUMNS = (64, 256, 1024, 4096, _TILES[-1])
+_UNROLLS = (1, 2, 4)
+_UNROLLED_INSTRUCTIONS = 1024  # beyond this, copies only slow the compiler and the decoder
+
+
+class ElementwiseSpace(CpuSpace):
+    parameters = ("tile", "columns", "unroll", "prefetch")
+    templates = (
+        Path(cpu.__file__).with_name("exp.h"),
+        _HERE / "maths.h",
+        _HERE / "loops.h",
+        *(_HERE / f"{name}.py" for name in _GENERATORS),
+    )
+
+    def __init__(self, workload: Workload, device: cpu.CpuDevice) -> None:
+        super().__init__(workload, device)
+        self.program = _program(workload, tuple(workload.fields), device)
+
+    @property
+    def default_trials(self) -> int:
+        return 24
+
+    def limits(self, c: Config | Columns) -> Iterator[Limit]:
+        ranges = {
+            "tile": (tiling.LINE, bounds.SIZE),
+            "columns": (tiling.LINE, bounds.SIZE),
+            "unroll": (1, 8),
+            "prefetch": (0, 1),
+        }
+        for name, (least, most) in ranges.items():
+            yield Limit("range", name, c[name], ">=", least)
+            yield Limit("range", name, c[name], "<=", most)
+        yield Limit("whole vectors", "columns", c["columns"], "multiple of", tiling.LINE)
+
+    def candidates(self) -> Columns:
+        """Of configs that give the same tasks, the first."""
+        stages = self.program.stages
+        longest = max(one.instructions(step) for one in stages for step in one.keeping)
+        widest = max(1 if one.by_rows else one.width for one in stages)
+        far = not streaming.in_l2(self.device, max(map(tiling.moved_bytes, stages)))
+        c = grid(
+            tile=_TILES,
+            columns=sorted({min(n, round_up(widest, tiling.LINE)) for n in _COLUMNS}),
+            unroll=[n for n in _UNROLLS if n == 1 or n * longest <= _UNROLLED_INSTRUCTIONS],
+            prefetch=(0, 1) if far else (0,),
+        )
+        tasks = [size for one in stages for size in tiling.tiling(one, c, self.device)]
+        rows = np.stack(np.broadcast_arrays(*tasks, c["unroll"], c["prefetch"]), axis=1)
+        first = {row.tobytes(): at for at, row in reversed(list(enumerate(rows)))}
+        return take(c, sorted(first.values()))
+
+    def default(self) -> Config:
+        return dict(self._cheapest)
+
+    def plan(self, config: Config) -> dict[str, Any]:
+        return {
+            **config,
+            "lanes": self.device.lanes,
+            "temporary_bytes": sum(4 * buffer.elements for buffer in self.program.temporaries),
+            "stages": [self._stage_plan(one, config) for one in self.program.stages],
+        }
+
+    def cost(self, columns: Columns) -> Times:
+        stages_us = sum(tiling.stage_us(one, columns, self.device) for one in self.program.stages)
+        return np.asarray(streaming.CALL_US + stages_us, np.float64)
+
+    def constants(self, config: Config) -> Mapping[str, int | str]:
+        return {"STEP": config["unroll"]}
+
+    def body(self, config: Config) -> str:
+        return f"{super().body(config)}\n{self.program.code(self.entry, config)}"
+
+    def arguments(self) -> Sequence[Argument]:
+        return self.program.arguments
+
+    def function(self, config: Config) -> Callable[..., Any]:
+        return calling.function(self.program.operands, self.program.results, self.compiled(config))
+
+    def example(self, rng: "Generator") -> Arrays:
+        from tiletune.kernels.elementwise.reference import sample_inputs
+
+        return sample_inputs(self.program.graph)
+
+    def expected(self, inputs: Arrays) -> Arrays:
+        from tiletune.kernels.elementwise.reference import evaluate
+
+        return evaluate(self.program.graph, inputs)
+
+    @cached_property
+    def _cheapest(self) -> Config:
+        configs = self.candidates()
+        return config_at(configs, int(self.cost(configs).argmin()))
+
+    def _stage_plan(self, passes: Passes, config: Config) -> dict[str, Any]:
+        t = tiling.Tiling(*map(int, tiling.tiling(passes, config, self.device)))
+        return {
+            "loops": [loop.extent for loop in passes.stage.loops],
+            "reduced": [at for at, loop in enumerate(passes.stage.loops) if loop.reduced],
+            "passes": len(passes.keeping),
+            "task_rows": t.rows,
+            "task_columns": t.width,
+            "reduction_parts": t.parts,
+            "tasks": t.tiles * t.parts,
+            "threads": min(t.tiles * t.parts, tiling.workers(passes, self.device)),
+        }
+
+
+@lru_cache(256)
+def _program(workload: Workload, names: tuple[str, ...], device: cpu.CpuDevice) -> Program:
+    graph = graph_of(workload)
+    check_supported(graph)
+    return Program(graph, names, device)
