@@ -1,3 +1,46 @@
 """A tiling tuner for Ascend and CPU kernels."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from tiletune.errors import (
+    InputError,
+    MissError,
+    RepositoryError,
+    TiletuneError,
+    TiletuneWarning,
+    TuningError,
+)
+
+if TYPE_CHECKING:
+    from tiletune.api import Repository, build, lookup, tune, workload
+    from tiletune.tuner.search import search
+
 __version__ = "1.0.0"
+__all__ = [
+    "InputError",
+    "MissError",
+    "Repository",
+    "RepositoryError",
+    "TiletuneError",
+    "TiletuneWarning",
+    "TuningError",
+    "build",
+    "lookup",
+    "search",
+    "tune",
+    "workload",
+]
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use, so that a command loads only what it needs."""
+    if name not in __all__:
+        raise AttributeError(f"module 'tiletune' has no attribute {name!r}")
+    module = import_module("tiletune.tuner.search" if name == "search" else "tiletune.api")
+    globals()[name] = getattr(module, name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

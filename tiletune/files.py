@@ -17,7 +17,7 @@ def blamed_on(source: object) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise InputError(f"{source}: {error}") from None
+        raise type(error)(f"{source}: {error}") from None
 
 
 def read_text(path: Path, max_bytes: int = bounds.SMALL_FILE_BYTES) -> str:

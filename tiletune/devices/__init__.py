@@ -3,9 +3,12 @@
 from collections.abc import Collection
 from pathlib import Path
 
+from tiletune.devices.ascend.chip import AscendChip
 from tiletune.devices.ascend.files import built_in, built_in_names, read_chip
 from tiletune.devices.base import Device, NamedDevice
 from tiletune.errors import InputError
+
+__all__ = ["DEFAULT", "built_in", "built_in_names", "find", "float_dtypes", "named"]
 
 DEFAULT = "ascend910b2"
 
@@ -29,6 +32,14 @@ def find(name: str, declared: Collection[str] = ()) -> Device:
         if word in declared:
             return NamedDevice(word)
         raise
+
+
+def float_dtypes(device: Device) -> tuple[str, ...]:
+    """The types that a whole model can run in, the usual one first."""
+    if not isinstance(device, AscendChip):
+        return ("float32",)
+    runs = {"float16": True, "bfloat16": device.bfloat16, "float32": device.float32_macs_per_cycle}
+    return tuple(dtype for dtype, supported in runs.items() if supported)
 
 
 def named(name: str) -> Device:

@@ -5,27 +5,17 @@ import math
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 from tiletune import bounds, kernels
 from tiletune.errors import InputError, shown, unknown
 from tiletune.files import blamed_on, read_json
 from tiletune.formats.ranges import parse_range
-from tiletune.formats.request import RangePoint, Request
+from tiletune.formats.request import FileOptions, RangePoint, Request
 from tiletune.kernels.base import Kernel
-from tiletune.kernels.fields import Field
+from tiletune.kernels.fields import Field, size
 
 _PAIR = re.compile(r"([^\W\d]\w*)=(.*)", re.DOTALL)
 _RANGE = re.compile(r"[^x]*\.\.[^x]*", re.IGNORECASE)
-
-
-class FileOptions(NamedTuple):
-    """What descriptions and model configs leave open."""
-
-    context: int | None = None
-    tokens: Sequence[int] = ()
-    tp: int | None = None
-    dtype: str | None = None
 
 
 def read_requests(
@@ -35,16 +25,41 @@ def read_requests(
     requests: list[Request] = []
     for head, pairs in split_arguments(arguments):
         if names_kernel(head, own):
-            requests += _typed(kernels.find(head, own), pairs)
+            file = head if head.lower().endswith(".toml") else None
+            typed = _typed(kernels.find(head, own), pairs)
+            requests += (request._replace(source=file) for request in typed)
         else:
             requests += _from_path(Path(head), pairs, options, own)
         _check_count(len(requests))
-    if not any(request.use for request in requests) and any(options[1:]):
+    if not any(request.use for request in requests) and (
+        options.tokens or options.tp or options.dtype
+    ):
         raise InputError(
             "--tokens, --tp and --dtype apply to a model's config.json. "
             "For a kernel, give fields, as in dtype=bfloat16"
         )
     return requests
+
+
+def read_filter(
+    arguments: Sequence[str], own: Mapping[str, Kernel]
+) -> tuple[Kernel | None, dict[str, list[object]]]:
+    """A kernel with some of its fields, and the values that each may have."""
+    groups = split_arguments(arguments)
+    if len(groups) > 1:
+        raise InputError(f"give one kernel, not {', '.join(shown(head) for head, _ in groups)}")
+    if not groups:
+        return None, {}
+    ((head, pairs),) = groups
+    kernel = kernels.find(head, own)
+    allowed: dict[str, list[object]] = {}
+    for name, text in pairs.items():
+        field = kernel.field(name)
+        with blamed_on(f"{kernel.name} field {field.name}"):
+            is_range = field.parse is size and ".." in text
+            values = parse_range(text) if is_range else _values(field, text)
+            allowed[field.name] = [field.parse(value) for value in values]
+    return kernel, allowed
 
 
 def split_arguments(arguments: Sequence[str]) -> list[tuple[str, dict[str, str]]]:
@@ -86,9 +101,9 @@ def _typed(kernel: Kernel, pairs: Mapping[str, str]) -> Iterator[Request]:
         if not sizes:
             yield Request.typed(kernel.workload(given))
         label = " ".join([kernel.name, *(f"{name}={text}" for name, text in given.items())])
-        for size in sizes:
-            bound = {name: _RANGE.sub(str(size), given[name]) for name in ranged}
-            point = RangePoint(label, kernel.field(ranged[0]).name, size)
+        for one in sizes:
+            bound = {name: _RANGE.sub(str(one), given[name]) for name in ranged}
+            point = RangePoint(label, kernel.field(ranged[0]).name, one)
             yield Request.typed(kernel.workload(given | bound))._replace(point=point)
 
 
@@ -137,7 +152,7 @@ def _from_path(
         if isinstance(raw, dict) and not {"op_desc", "output_desc", "process"} & raw.keys():
             from tiletune.formats.model import model_requests
 
-            return model_requests(raw, str(path), *options)
+            return model_requests(raw, str(path), options)
         return description_requests(raw, str(path), pairs.get("size"), options.context)
 
 

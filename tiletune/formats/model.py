@@ -7,45 +7,36 @@ from tiletune import dtypes, kernels
 from tiletune.errors import InputError, shown, warn
 from tiletune.files import blamed_on
 from tiletune.formats.model_config import Model, read_model
-from tiletune.formats.request import Request, Use
+from tiletune.formats.request import FileOptions, Request, Use
 from tiletune.kernels.limits import ceil_div
 
 DEFAULT_TOKENS = (1, 16, 256, 4096)
 DEFAULT_CONTEXT = 4096
-_DTYPES = ("float16", "bfloat16", "float32")
 
 
-def model_requests(
-    raw: Mapping[str, Any],
-    source: str,
-    context: int | None,
-    tokens: Sequence[int],
-    tp: int | None,
-    dtype: str | None,
-) -> list[Request]:
+def model_requests(raw: Mapping[str, Any], source: str, options: FileOptions) -> list[Request]:
     model = read_model(raw)
-    if dtype is None:
-        dtype = _model_dtype(model, source)
+    if options.dtype is None:
+        dtype = _model_dtype(model, source, options.float_dtypes())
     else:
         with blamed_on("--dtype"):
-            dtype = dtypes.canonical(dtype, (*_DTYPES, "int8"))
-    context = context or min(DEFAULT_CONTEXT, model.max_context or DEFAULT_CONTEXT)
+            dtype = dtypes.canonical(options.dtype, ("float16", "bfloat16", "float32", "int8"))
+    context = options.context or min(DEFAULT_CONTEXT, model.max_context or DEFAULT_CONTEXT)
     return [
         request._replace(source=source)
-        for count in dict.fromkeys(tokens or DEFAULT_TOKENS)
-        for request in _Step(model, count, tp or 1, context, dtype).requests()
+        for tokens in dict.fromkeys(options.tokens or DEFAULT_TOKENS)
+        for request in _Step(model, tokens, options.tp or 1, context, dtype).requests()
     ]
 
 
-def _model_dtype(model: Model, source: str) -> str:
+def _model_dtype(model: Model, source: str, supported: Sequence[str]) -> str:
     stated = dtypes.SHORT_NAMES.get(model.dtype or "", model.dtype)
-    if stated in _DTYPES and model.quantised is None:
-        return stated
-    fallback = "bfloat16" if stated == "bfloat16" else "float16"
-    unsupported = model.quantised or model.dtype
-    cause = f"has {shown(unsupported)} weights, which no kernel takes" if unsupported else None
-    warn(f"{source} {cause or 'names no dtype'}; using {fallback}. Choose another with --dtype")
-    return fallback
+    dtype = stated if stated is not None and stated in supported else supported[0]
+    if dtype != stated or model.quantised:
+        unsupported = model.quantised or model.dtype
+        cause = f"has {shown(unsupported)} weights, which are not supported here"
+        warn(f"{source} {cause if unsupported else 'names no dtype'}; using {dtype} (see --dtype)")
+    return dtype
 
 
 class _Step:

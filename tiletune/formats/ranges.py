@@ -22,3 +22,15 @@ def parse_range(text: str) -> list[int]:
                 "Give a larger step"
             )
     return [*steps, last]
+
+
+def parse_loss(text: str) -> float:
+    """`5%`, `5` and `0.05` are all five per cent."""
+    try:
+        number = float(text.strip().removesuffix("%"))
+    except ValueError:
+        number = -1
+    loss = number / 100 if "%" in text or number >= 1 else number
+    if not 0 <= loss <= 10:
+        raise InputError(f"{shown(text)} is not a loss from 0% to 1000%")
+    return loss

@@ -1,5 +1,7 @@
 """One workload as a user asked for it."""
 
+import shlex
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from tiletune.formats.akg.key import Key, typed_key
@@ -7,6 +9,17 @@ from tiletune.kernels.base import Workload
 
 if TYPE_CHECKING:
     from tiletune.formats.akg.description import Description
+
+
+class FileOptions(NamedTuple):
+    """What descriptions and model configs leave open."""
+
+    context: int | None = None
+    tokens: Sequence[int] = ()
+    tp: int | None = None
+    dtype: str | None = None
+    float_dtypes: Callable[[], Sequence[str]] = lambda: ("float16", "bfloat16", "float32")
+    """What the device can run. Asked only for a model, since other input may choose the device."""
 
 
 class Use(NamedTuple):
@@ -38,10 +51,25 @@ class Request(NamedTuple):
     skipped: str | None = None
     use: Use | None = None
     point: RangePoint | None = None
+    size: int | None = None
+    """What a description's dynamic size was bound to."""
 
     @classmethod
     def typed(cls, work: Workload, source: str | None = None) -> "Request":
         return cls(work, source, typed_key(work))
+
+    @property
+    def is_typed(self) -> bool:
+        """Whether its fields were given directly, after a kernel's name or declaration."""
+        return self.source is None or self.source.lower().endswith(".toml")
+
+    def arguments(self) -> list[str]:
+        """The words, quoted for a shell, that name it on a command line."""
+        if self.workload is None or self.description is not None:
+            size = [] if self.size is None else [f"size={self.size}"]
+            return [shlex.quote(str(self.source)), *size]
+        kernel = shlex.quote(self.source) if self.source and self.is_typed else self.workload.kernel
+        return [kernel, *self.workload.arguments()]
 
     @property
     def label(self) -> str:
@@ -49,4 +77,4 @@ class Request(NamedTuple):
             return f"{self.use.layer}: {self.workload}" if self.workload else self.use.layer
         if self.workload is not None and self.description is None:
             return str(self.workload)
-        return f"{self.source} size={self.point.size}" if self.point else str(self.source)
+        return f"{self.source} size={self.size}" if self.size else str(self.source)

@@ -70,6 +70,11 @@ class Kernel:
     parameters: Mapping[str, Mapping[str, str]]
     """The targets it runs on, and for `tiletune kernels`: target -> parameter -> what it does."""
 
+    @property
+    def devices(self) -> tuple[str, ...]:
+        """Names of hardware, other than built-in devices, that it can be measured on."""
+        return ()
+
     def space(self, workload: Workload, device: Device) -> "Space":
         """Raises `InputError` if the device cannot run the workload."""
         if device.target not in self.parameters:

@@ -55,6 +55,9 @@ class Space(ABC):
     model_version: ClassVar[int | None] = 1
     """Raised when the cost model's formulas change. None: there is no cost model."""
 
+    has_runner: ClassVar[bool] = False
+    """Whether the device has its own way to measure."""
+
     def __init__(self, workload: Workload, device: Device) -> None:
         self.workload = workload
         self.device = device
@@ -126,9 +129,8 @@ class Space(ABC):
         describe none."""
         raise InputError(f"AKG has no {self.workload.kernel} kernel for {self.device.name}")
 
-    def runner(self, timeout_s: float) -> AbstractContextManager[Runner] | None:
-        """The device's own way to measure, if it has one."""
-        return None
+    def runner(self, timeout_s: float) -> AbstractContextManager[Runner]:
+        raise InputError(f"{self.device.name} is measured through a command. Give --measure")
 
     def measure_command(self) -> Sequence[str] | None:
         """The command that the kernel's declaration gives for measuring on this device."""

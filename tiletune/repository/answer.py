@@ -18,7 +18,8 @@ class Answer:
 
     _space: Space = field(repr=False, compare=False)
     config: Config
-    match: Match
+    match: Match | None
+    """None only for a config that was given to `explain`."""
     evidence: Evidence | None
     """None for the default of a kernel that has no cost model."""
     time_us: float | None

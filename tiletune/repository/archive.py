@@ -43,10 +43,7 @@ def to_json(contents: Contents) -> dict[str, Any]:
             _flat(run) | {"trials": [trial._asdict() for trial in run.trials]}
             for run in contents.runs
         ],
-        "akg_entries": [
-            {"device": one.device, **one.entry._asdict(), "akg_path": one.akg_path}
-            for one in contents.seeded
-        ],
+        "akg_entries": [seeded_json(one) for one in contents.seeded],
         "misses": [miss_json(miss) for miss in contents.misses],
     }
 
@@ -59,6 +56,10 @@ def to_text(contents: Contents) -> str:
         text = "[\n" + ",\n".join(map(json.dumps, value)) + "\n]" if listed else json.dumps(value)
         parts.append(f'"{name}": {text}')
     return "{\n" + ",\n".join(parts) + "\n}\n"
+
+
+def seeded_json(seeded: Seeded) -> dict[str, Any]:
+    return {"device": seeded.device, **seeded.entry._asdict(), "akg_path": seeded.akg_path}
 
 
 def miss_json(miss: Miss) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from tiletune.errors import RepositoryError, warn
 from tiletune.formats.akg.key import Key
 from tiletune.repository import connection, rows
 from tiletune.repository.records import Contents, KeyLink, Miss, Record, Run, Seeded, Subject
@@ -33,7 +34,8 @@ _AROUND = """
         SELECT rowid FROM records WHERE cell = filled.cell AND sizes >= ?3 ORDER BY sizes LIMIT 3
     ) UNION ALL
     SELECT records.sizes, records.rowid FROM filled CROSS JOIN records WHERE records.rowid IN (
-        SELECT rowid FROM records WHERE cell = filled.cell AND sizes < ?3 ORDER BY sizes DESC LIMIT 3
+        SELECT rowid FROM records WHERE cell = filled.cell AND sizes < ?3
+        ORDER BY sizes DESC LIMIT 3
     )
 """
 
@@ -73,6 +75,24 @@ class Store:
         if self._connection() is None or self._opened.writer is None:
             self._opened.writer = Writer(self.path)
         return self._opened.writer
+
+    def require(self) -> None:
+        """For commands that would do harm by taking a mistyped path for an empty repository."""
+        with connection.translated(self.path):
+            if self._connection() is None:
+                raise RepositoryError(f"{self.path}: no repository is there. Tune or seed first")
+
+    def devices(self) -> list[str]:
+        found = self.select("SELECT device FROM records UNION SELECT device FROM akg_entries")
+        return [device for (device,) in found]
+
+    def log_misses(self, misses: Sequence[Miss]) -> None:
+        """A build goes on whether or not this works."""
+        try:
+            if misses:
+                self.writer().log_misses(misses)
+        except RepositoryError as error:
+            warn(f"the miss was not logged: {error}")
 
     def find(self, subject: Subject, key: Key | None = None) -> tuple[Record | None, bool]:
         """The record, and whether anything may have been seeded for `key`."""

@@ -158,7 +158,8 @@ class Writer:
     def _count_misses(self, misses: Iterable[Miss], new_count: str) -> None:
         self.db.conn.executemany(
             f"INSERT INTO misses ({rows.MISS}) VALUES (?, ?, ?, ?, ?, ?, ?) "
-            f"ON CONFLICT ({rows.SUBJECT}, compute, shape, dtype) DO UPDATE SET times = {new_count}",
+            f"ON CONFLICT ({rows.SUBJECT}, compute, shape, dtype) "
+            f"DO UPDATE SET times = {new_count}",
             map(_miss_values, misses),
         )
 

@@ -51,15 +51,12 @@ def description_requests(
     description = parse_description(raw)
     if size is None or not any(-1 in tensor.shape for tensor in _tensors(description)):
         return [_request(description, source, context)]
-    if ".." not in size:
-        sizes = map(fields.size, size.split(","))
-        return [_request(_bound(description, one), source, context) for one in sizes]
-    label = f"{source} size={size}"
+    is_range = ".." in size
     return [
         _request(_bound(description, one), source, context)._replace(
-            point=RangePoint(label, "size", one)
+            size=one, point=RangePoint(f"{source} size={size}", "size", one) if is_range else None
         )
-        for one in parse_range(size)
+        for one in (parse_range(size) if is_range else map(fields.size, size.split(",")))
     ]
 
 

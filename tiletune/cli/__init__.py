@@ -1,0 +1,91 @@
+"""The command line: each command parses, calls the library, and renders."""
+
+import os
+import sys
+import warnings
+from collections.abc import Iterable
+from importlib import import_module
+from typing import Annotated, Any
+
+import typer
+
+from tiletune import __version__
+from tiletune.errors import MissError, TiletuneError, TiletuneWarning, TuningError
+
+# Command -> the module that defines it, as the function NAME_command.
+COMMANDS = {
+    "tune": "tune",
+    "query": "query",
+    "build": "build",
+    "explain": "explain",
+    "seed": "exchange",
+    "export": "exchange",
+    "list": "records",
+    "forget": "records",
+    "pin": "records",
+    "misses": "records",
+    "devices": "catalogue",
+    "kernels": "catalogue",
+}
+
+
+def make_app(names: Iterable[str] = COMMANDS) -> typer.Typer:
+    app = typer.Typer(
+        name="tiletune",
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    app.callback()(_overview)
+    for name in names:
+        module = import_module(f"{__name__}.{COMMANDS[name]}")
+        app.command(name)(getattr(module, f"{name}_command"))
+    return app
+
+
+def main() -> None:
+    warnings.simplefilter("default", TiletuneWarning)
+    warnings.showwarning = _show_warning
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    # Loading only the command that was asked for saves a third of a query's start-up.
+    asked = [word for word in sys.argv[1:2] if word in COMMANDS]
+    try:
+        make_app(asked or COMMANDS)(prog_name="tiletune")
+    except TiletuneError as error:
+        _say(f"error: {error}")
+        sys.exit(1 if isinstance(error, TuningError | MissError) else 2)
+    except OSError as error:  # such as a full disk under redirected output
+        _say(f"error: {error}")
+        os._exit(1)  # a normal exit would try to flush the output again
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"tiletune {__version__}")
+        raise typer.Exit
+
+
+def _overview(
+    version: Annotated[
+        bool,
+        typer.Option("--version", help="Show the version.", callback=_print_version, is_eager=True),
+    ] = False,
+) -> None:
+    """Find, store and serve the best tiling of a kernel for a shape and a chip.
+
+    \b
+    Example:
+      tiletune tune matmul m=512 k=4096 n=11008
+    """
+
+
+def _show_warning(message: Warning | str, *details: Any, **more: Any) -> None:
+    _say(f"warning: {message}")
+
+
+def _say(message: str) -> None:
+    from tiletune.cli.common import say
+
+    say(message)

@@ -1,0 +1,62 @@
+"""`tiletune explain`."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tiletune import querying
+from tiletune.cli import common
+from tiletune.cli.common import AsJson, ConfigText, Context, Db, DeviceName, Workloads
+from tiletune.errors import InputError
+from tiletune.files import blamed_on
+from tiletune.report.explanation import print_explanation
+from tiletune.report.text import outcome_block
+from tiletune.repository.answer import space_of
+from tiletune.tuner.explaining import explanation, with_config
+
+
+def explain_command(
+    workloads: Workloads,
+    config: ConfigText = None,
+    trace: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Simulate it, and write the timeline for Perfetto."),
+    ] = None,
+    device: DeviceName = None,
+    db: Db = None,
+    as_json: AsJson = False,
+    context: Context = None,
+) -> None:
+    """Show why a config is fast or slow: pipes, buffers, cores and runners-up.
+
+    \b
+    Examples:
+      tiletune explain matmul m=512 k=4096 n=11008
+      tiletune explain matmul m=512 k=512 n=512 --config m0=64,n0=128 --trace t.json
+    """
+    requests, chip = common.read_target(workloads, device, context)
+    if trace is not None and len(requests) != 1:
+        raise InputError(f"--trace takes one workload, not {len(requests)}")
+    outcomes = querying.answer_all(common.store_at(db), requests, chip)
+    if config is not None:
+        with blamed_on("--config"):
+            outcomes = [with_config(outcome, config) for outcome in outcomes]
+    rows = []
+    for outcome in outcomes:
+        answer = outcome.answer
+        facts = answer and explanation(space_of(answer), answer.config)
+        if answer and facts and trace is not None:
+            timeline = space_of(answer).simulate(answer.config)
+            common.emit(json.dumps(timeline.chrome_trace()), trace, db)
+            facts["simulated_us"] = timeline.time_us
+            common.say(f"wrote {trace}: {timeline.time_us:.2f} us, predicted by the simulation")
+        rows.append(outcome.as_json() | {"explanation": facts})
+        if not as_json:
+            print("\n" * (len(rows) > 1) + outcome_block(outcome))
+            if facts:
+                print_explanation(facts)
+    if as_json:
+        common.print_json(rows)
+    common.finish(outcomes)

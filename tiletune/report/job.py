@@ -1,0 +1,134 @@
+"""What a tuning job shows: progress while it runs, and its results."""
+
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from types import TracebackType
+from typing import Self
+
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
+from tiletune.formats.request import Request
+from tiletune.kernels.base import Workload
+from tiletune.report import tables
+from tiletune.report.text import gain, microseconds, plural, printable, wrapped
+from tiletune.tuner import measuring
+from tiletune.tuner.outcome import Outcome
+
+_LOG_EVERY_S = 5.0
+_HEAVIEST = 5
+
+
+class JobProgress:
+    """A bar on a terminal; elsewhere, a line every few seconds."""
+
+    def __init__(self, total: int) -> None:
+        self._bar = Progress(
+            BarColumn(bar_width=20),
+            MofNCompleteColumn(),
+            TimeElapsedColumn(),
+            TextColumn("{task.description}", markup=False),
+            console=tables.console(stderr=True),
+            transient=True,
+            disable=not sys.stderr.isatty(),
+            redirect_stdout=False,
+        )
+        self._task = self._bar.add_task("", total=total)
+        self._done, self._total, self._logged_at = 0, total, time.monotonic()
+
+    def __enter__(self) -> Self:
+        self._bar.start()
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        trace: TracebackType | None,
+    ) -> None:
+        if not self._bar.disable:
+            self._bar.stop()
+
+    def advance(self, count: int = 1) -> None:
+        self._done += count
+        self.show("")
+
+    def on_trial(self, work: Workload, progress: measuring.Progress) -> None:
+        stage = "finals" if progress.trial.repeat else f"trial {progress.tried}/{progress.budget}"
+        self.show(f"{stage}, best {microseconds(progress.best_us)} us measured")
+
+    def show(self, detail: str) -> None:
+        self._bar.update(self._task, completed=self._done, description=printable(detail))
+        if self._bar.disable and time.monotonic() - self._logged_at > _LOG_EVERY_S:
+            self._logged_at = time.monotonic()
+            line = f"{self._done}/{self._total} workloads done"
+            print(f"{line}; {detail}" if detail else line, file=sys.stderr, flush=True)
+
+
+def print_job(outcomes: Sequence[Outcome]) -> None:
+    single = {
+        one.request.source if one.request.description else one.request.workload: (one, one.answer)
+        for one in outcomes
+        if one.answer is not None and one.request.point is None
+    }
+    tables.print_results([tables.outcome_result(*pair) for pair in single.values()])
+    print_ranges(outcomes)
+    print_steps(outcomes)
+    tables.print_summary(outcomes)
+
+
+def print_ranges(outcomes: Sequence[Outcome]) -> None:
+    ranges = defaultdict(list)
+    for one in outcomes:
+        if one.request.point is not None and one.answer is not None:
+            ranges[one.request.point.label].append(one.answer)
+    for label, answers in ranges.items():
+        configs = len({tuple(answer.config.values()) for answer in answers})
+        line = f"{label}: {plural(len(answers), 'size')}, {plural(configs, 'config')}"
+        gains = [a.default_time_us / a.time_us for a in answers if a.time_us and a.default_time_us]
+        if gains:
+            kinds = " and ".join(sorted({str(answer.time_evidence) for answer in answers}))
+            line += f"; gain {min(gains):.2f}x to {max(gains):.2f}x, {kinds}"
+        print(wrapped(f"{line}. tiletune build makes its dispatch table.", rest="    "), end="\n\n")
+
+
+def print_steps(outcomes: Sequence[Outcome]) -> None:
+    """A model's time per step, with each kernel weighted by how often it runs."""
+    steps = defaultdict(list)
+    for one in outcomes:
+        use, answer = one.request.use, one.answer
+        if use and answer and answer.time_us:
+            before_us = use.per_step * (answer.default_time_us or answer.time_us)
+            part = (use.per_step * answer.time_us, before_us, use.layer, answer.time_evidence)
+            steps[one.request.source, use.tokens].append(part)
+    rows = []
+    for (_, tokens), parts in steps.items():
+        after_us, before_us = (sum(part[index] for part in parts) for index in (0, 1))
+        heaviest = sorted(parts, reverse=True)[:_HEAVIEST]
+        matter = [
+            f"{part[2]} {part[0] / after_us:.0%}" for part in heaviest if part[0] > after_us / 20
+        ]
+        kinds = "\n".join(sorted({str(part[3]) for part in parts}))
+        times = (microseconds(before_us), microseconds(after_us), gain(after_us, before_us))
+        rows.append([tokens, *times, kinds, ", ".join(matter)])
+    if rows:
+        print(wrapped("Time per step on one rank, without communication or skipped layers"))
+        columns = ["tokens", "default us", "tuned us", "gain", "evidence", "where the time goes"]
+        tables.print_table(columns, rows, numeric=",".join(columns[:4]))
+        print()
+
+
+def print_requests(requests: Sequence[Request]) -> None:
+    """For `--dry-run`."""
+    rows = []
+    for request in requests:
+        fault = f"skipped: {request.skipped}" if request.skipped else f"failed: {request.error}"
+        use = request.use
+        place = [use.tokens, use.layer, use.per_step] if use else ["", request.source or "", ""]
+        rows.append([*place, request.workload or fault])
+    columns = ["tokens", "from", "per step", "workload"]
+    kept = [at for at in range(len(columns)) if any(row[at] for row in rows)]
+    tables.print_table(
+        [columns[at] for at in kept], ([row[at] for at in kept] for row in rows), "tokens,per step"
+    )

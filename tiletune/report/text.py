@@ -1,0 +1,96 @@
+"""Results as plain text. It imports no rich, which keeps a cold `query` quick."""
+
+import re
+import shutil
+import textwrap
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from tiletune.kernels.fields import text
+from tiletune.repository.answer import Answer
+from tiletune.tuner.outcome import Outcome
+
+_UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(message: str) -> str:
+    """Users' names may hold escape sequences, which a terminal would obey."""
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], message)
+
+
+def wrapped(message: str, first: str = "", rest: str | None = None) -> str:
+    """Long words, such as paths, stay whole so that they can be copied."""
+    return textwrap.fill(
+        printable(message),
+        shutil.get_terminal_size().columns,
+        initial_indent=first,
+        subsequent_indent=" " * len(first) if rest is None else rest,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+
+
+def pairs(values: Mapping[str, Any]) -> str:
+    return " ".join(f"{name}={text(value)}" for name, value in values.items())
+
+
+def microseconds(time_us: float | None) -> str:
+    if time_us is None:
+        return "-"
+    return f"{time_us:.{2 if time_us < 100 else 1 if time_us < 10_000 else 0}f}"
+
+
+def gain(time_us: float | None, default_us: float | None) -> str:
+    return f"{default_us / time_us:.2f}x" if time_us and default_us else "-"
+
+
+def plural(count: int, noun: str, nouns: str | None = None) -> str:
+    return f"{count} {noun if count == 1 else nouns or noun + 's'}"
+
+
+def outcome_block(outcome: Outcome) -> str:
+    lines = [wrapped(f"{outcome.request.label} on {outcome.device}", rest="    ")]
+    lines += [wrapped(value, f"  {name:<9}") for name, value in _facts(outcome)]
+    return "\n".join(lines)
+
+
+def time_sentence(answer: Answer) -> str:
+    spread = "" if answer.spread is None else f" (spread {answer.spread:.1%})"
+    sentence = f"{microseconds(answer.time_us)} us {answer.time_evidence}{spread}"
+    if answer.match == "default" or not answer.default_time_us:
+        return sentence
+    ratio = gain(answer.time_us, answer.default_time_us)
+    return (
+        f"{sentence}; {ratio} the speed of the default, {microseconds(answer.default_time_us)} us"
+    )
+
+
+def _facts(outcome: Outcome) -> Iterator[tuple[str, str]]:
+    request, answer = outcome.request, outcome.answer
+    if request.description is not None and request.workload is not None:
+        yield "workload", str(request.workload)
+    if answer is not None:
+        yield "config", pairs(answer.config)
+        if answer.time_us is not None:
+            yield "time", time_sentence(answer)
+        if answer.match is not None:
+            yield "match", _match(answer)
+        yield from (("note", note) for note in answer.notes)
+    if outcome.status is not None:
+        yield outcome.status, str(outcome.reason)
+    if request.description is not None:
+        yield "AKG key", str(request.akg_key)
+    if outcome.akg_attrs is not None:
+        attrs = ", ".join(f"{name}={value!r}" for name, value in outcome.akg_attrs.items())
+        yield "AKG gets", attrs or "nothing from this repository"
+
+
+def _match(answer: Answer) -> str:
+    if answer.match == "default":
+        return "default (not tuned)"
+    if answer.neighbour is not None:
+        own = answer.workload.fields
+        theirs = {n: tuple(v) if isinstance(v, list) else v for n, v in answer.neighbour.items()}
+        return f"neighbour, from {pairs({n: v for n, v in theirs.items() if v != own.get(n)})}"
+    marks = ["pinned"] * answer.pinned + ["stale"] * answer.stale
+    return ", ".join(["exact", str(answer.evidence), *marks])

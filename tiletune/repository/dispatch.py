@@ -1,0 +1,82 @@
+"""A dispatch table: the fewest configs that serve a range of sizes nearly as well as its optima."""
+
+import statistics
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tiletune.kernels.base import canonical_json
+from tiletune.kernels.limits import Columns, Config, Times, columns_of, config_at, count, take
+from tiletune.repository.answer import Answer, space_of
+from tiletune.repository.records import Run
+
+
+class Segment(NamedTuple):
+    first: int
+    last: int
+    config: Config
+    worst_loss: float
+    """Its time over that of the size's own best config, less 1, at the size where it is highest."""
+
+
+def dispatch_table(
+    sizes: Sequence[int],
+    answers: Sequence[Answer],
+    max_loss: float,
+    runs_of: Callable[[Answer], Sequence[Run]],
+) -> list[Segment]:
+    """Each segment runs on for as long as any config still serves all of it, which gives the
+    fewest segments that the range's own configs allow. Nothing is searched."""
+    pool = _pool(answers)
+    segments = []
+    rows, worst, first = np.arange(0), np.zeros(0), 0
+    for position, answer in enumerate(answers):
+        losses = np.maximum(worst, _losses(answer, take(pool, rows), runs_of))
+        if not (losses <= max_loss).any():
+            if position:
+                segments.append(_segment(sizes[first], sizes[position - 1], pool, rows, worst))
+            rows, first = np.arange(count(pool)), position
+            losses = _losses(answer, pool, runs_of)
+        rows, worst = rows[losses <= max_loss], losses[losses <= max_loss]
+    return [*segments, _segment(sizes[first], sizes[-1], pool, rows, worst)]
+
+
+def _pool(answers: Sequence[Answer]) -> Columns:
+    configs = (c for answer in answers for c in (answer.config, space_of(answer).default()))
+    return columns_of(*{canonical_json(dict(config)): config for config in configs}.values())
+
+
+def _segment(first: int, last: int, pool: Columns, rows: np.ndarray, worst: Times) -> Segment:
+    best = int(np.argmin(worst))
+    return Segment(first, last, config_at(pool, int(rows[best])), max(0.0, float(worst[best])))
+
+
+def _losses(answer: Answer, configs: Columns, runs_of: Callable[[Answer], Sequence[Run]]) -> Times:
+    """Infinite where a config is illegal, or where nothing shows how it would do."""
+    space = space_of(answer)
+    losses = np.full(count(configs), np.inf)
+    if not len(losses):
+        return losses
+    legal = np.flatnonzero(space.is_legal(configs))
+    if answer.evidence == "measured" and not answer.pinned:
+        losses[legal] = _measured_losses(answer, take(configs, legal), runs_of(answer))
+    elif space.model_version is not None and not answer.pinned:
+        both = {n: np.append(column[legal], answer.config[n]) for n, column in configs.items()}
+        times = space.predict(both)
+        losses[legal] = times[:-1] / times[-1] - 1
+    losses[np.logical_and.reduce([configs[n] == v for n, v in answer.config.items()])] = 0
+    return losses
+
+
+def _measured_losses(answer: Answer, configs: Columns, runs: Sequence[Run]) -> list[float]:
+    """A prediction never displaces a measurement: only configs tried at this size count."""
+    samples = defaultdict(list)
+    for run in runs:
+        if run.made_with == space_of(answer).built_with():
+            for trial in run.trials:
+                samples[canonical_json(dict(trial.config))].append(trial.time_us or np.inf)
+    tried = (samples.get(canonical_json(config_at(configs, row))) for row in range(count(configs)))
+    best_us = answer.time_us or np.nan
+    return [statistics.median(times) / best_us - 1 if times else np.inf for times in tried]

@@ -1,0 +1,105 @@
+"""Why this config: its time by pipe, its buffers, and the configs around it."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from tiletune.errors import InputError
+from tiletune.kernels.limits import Columns, Config, config_at, count, take
+from tiletune.kernels.space import Breakdown, Space
+from tiletune.repository.answer import Answer, space_of
+from tiletune.repository.lookup import predicted_pair
+from tiletune.tuner.outcome import Outcome
+
+_CHUNK = 50_000  # configs in one call of the model, which bounds its memory
+_RUNNERS_UP = 4
+
+
+def explanation(space: Space, config: Config) -> dict[str, Any]:
+    """For a legal config. Every time in it is predicted."""
+    candidates = space.candidates()
+    legal, removed = _sift(space, candidates)
+    time_us = space.predict_one(config)
+    breakdown = space.breakdown(config)
+    return {
+        "predicted_us": time_us,
+        **(_breakdown_fields(breakdown, time_us) if breakdown and time_us else {}),
+        "buffers": [
+            {"name": limit.name, "used_bytes": int(limit.value), "capacity_bytes": int(limit.bound)}
+            for limit in space.limits(config)
+            if limit.unit == "bytes" and limit.rule == "<="
+        ],
+        "default": _with_time(space, space.default()),
+        "runners_up": [] if time_us is None else _runners_up(space, legal, config),
+        "candidates": count(candidates),
+        "legal": count(legal),
+        "removed_by_limit": removed,
+    }
+
+
+def with_config(outcome: Outcome, text: str) -> Outcome:
+    """The outcome for a config given by hand. An illegal one is refused with the limit it breaks."""
+    if outcome.answer is None:
+        return outcome
+    space = space_of(outcome.answer)
+    config = space.parse_config(text)
+    if refusal := space.refusal(config):
+        raise InputError(f"illegal for {space.workload} on {space.device.name}: {refusal}")
+    if config == outcome.answer.config and outcome.answer.match == "exact":
+        return outcome
+    time_us, default_us = predicted_pair(space, config)
+    evidence = None if time_us is None else "predicted"
+    return outcome._replace(answer=Answer(space, config, None, evidence, time_us, default_us))
+
+
+def predict_all(space: Space, configs: Columns) -> np.ndarray:
+    starts = range(0, count(configs), _CHUNK)
+    return np.concatenate([space.predict(take(configs, slice(at, at + _CHUNK))) for at in starts])
+
+
+def _breakdown_fields(breakdown: Breakdown, time_us: float) -> dict[str, Any]:
+    compute_us = breakdown.operations / breakdown.peak_operations_per_us
+    memory_us = breakdown.compulsory_bytes / breakdown.peak_bytes_per_us
+    pipe_us = {pipe: float(busy) for pipe, busy in breakdown.pipe_us.items()}
+    return {
+        "pipe_us": pipe_us,
+        "binding_pipe": max(pipe_us, key=lambda pipe: pipe_us[pipe]),
+        "launch_us": breakdown.launch_us,
+        "core_us": [float(busy) for busy in breakdown.core_us],
+        "l2_hit_rate": breakdown.l2_hit_rate,
+        "roofline": {
+            "time_us": max(compute_us, memory_us),
+            "bound": "compute" if compute_us > memory_us else "memory",
+            "fraction": max(compute_us, memory_us) / time_us,
+        },
+    }
+
+
+def _sift(space: Space, candidates: Columns) -> tuple[Columns, dict[str, int]]:
+    """A config that breaks several limits counts for the first."""
+    keep = np.ones(count(candidates), dtype=bool)
+    removed: Counter[str] = Counter()
+    with np.errstate(all="ignore"):
+        for limit in space.limits(candidates):
+            broken = keep & np.logical_not(limit.holds())
+            removed[limit.name] += int(broken.sum())
+            keep &= ~broken
+    return take(candidates, keep), dict(removed)
+
+
+def _runners_up(space: Space, legal: Columns, config: Config) -> list[dict[str, Any]]:
+    """The best config with another value of each parameter: the next few in plain order would
+    mostly be ties that differ in nothing that matters."""
+    times = predict_all(space, legal)
+    rows = set()
+    for name, value in config.items():
+        others = np.flatnonzero(legal[name] != value)
+        if len(others):
+            rows.add(int(others[np.argmin(times[others])]))
+    best = sorted(rows, key=lambda row: (times[row], row))[:_RUNNERS_UP]
+    return [{"config": config_at(legal, row), "predicted_us": float(times[row])} for row in best]
+
+
+def _with_time(space: Space, config: Config) -> dict[str, Any]:
+    return {"config": dict(config), "predicted_us": space.predict_one(config)}
