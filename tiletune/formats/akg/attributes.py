@@ -3,12 +3,8 @@
 from typing import Any
 
 from tiletune.errors import InputError, shown
-from tiletune.formats.akg.description import Op
+from tiletune.formats.akg.description import Op, Untunable
 from tiletune.kernels.fields import Shape
-
-
-class Untunable(InputError):
-    """A valid description that tiletune cannot tune. The message is the reason."""
 
 
 def integers(op: Op, name: str, position: int) -> Shape | None:

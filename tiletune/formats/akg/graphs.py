@@ -6,16 +6,13 @@ from contextlib import contextmanager
 
 from tiletune import dtypes
 from tiletune.errors import InputError, shown
-from tiletune.formats.akg.attributes import Untunable
-from tiletune.formats.akg.description import Description, Op
+from tiletune.formats.akg.description import Description, Op, Untunable
 from tiletune.formats.akg.products import PRODUCTS, product_fields, tail_text
 from tiletune.formats.akg.translation import Translation
 from tiletune.formats.akg.wiring import check_static, ordered_ops
 from tiletune.kernels import built_in
 from tiletune.kernels.base import Workload
 from tiletune.kernels.elementwise.printer import canonical_text
-
-__all__ = ["Untunable", "polyhedral_workload"]
 
 # AKG's pass that merges neighbouring axes gives up on a graph with one of these.
 _UNMERGED_OPS = ("Tile", "StridedSlice", "EquivFormat")

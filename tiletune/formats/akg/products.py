@@ -5,8 +5,7 @@ from collections import Counter
 from typing import Any
 
 from tiletune.errors import InputError, shown
-from tiletune.formats.akg.attributes import Untunable
-from tiletune.formats.akg.description import Op, Tensor
+from tiletune.formats.akg.description import Op, Tensor, Untunable
 from tiletune.formats.akg.translation import NZ, Translation, shape_of
 from tiletune.kernels.elementwise.ops import FRACTAL, OPS
 from tiletune.kernels.elementwise.printer import canonical_text

@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 from tiletune import dtypes
 from tiletune.errors import InputError, shown
 from tiletune.formats.akg import attributes
-from tiletune.formats.akg.attributes import Untunable
-from tiletune.formats.akg.description import Op, Tensor
+from tiletune.formats.akg.description import Op, Tensor, Untunable
 from tiletune.kernels import fields
 from tiletune.kernels.elementwise.builder import Builder
 from tiletune.kernels.elementwise.graph import Node

@@ -69,15 +69,15 @@ class Lowering:
             options["shape"] = self.shape(options["shape"], tensors)
         match term.op:
             case "sum" | "max" | "min":
-                return builder.reduce(term.op, *tensors, **options)
+                return builder.reduce(term.op, tensors[0], **options)
             case "mean":
-                return self.mean(*tensors, **options)
+                return self.mean(tensors[0], **options)
             case "slice":
                 return builder.slice(tensors[0], options["slice"])
             case "uniform" | "normal" | "bernoulli":
                 return self.generator(term.op, **options)
             case "dropout" | "dropout_mask":
-                return self.dropout(*tensors, **options)
+                return self.dropout(tensors[0], **options)
             case "broadcast" | "reshape" | "tile" | "transpose" | "to_nz" | "from_nz":
                 moved: int = getattr(builder, term.op)(*tensors, **options)
                 return moved

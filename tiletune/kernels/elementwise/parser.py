@@ -152,7 +152,7 @@ def _options(name: str, node: ast.Call) -> dict[str, Any]:
     function = FUNCTIONS[name]
     given = dict(zip(function.options, node.args[function.arity :], strict=False))
     for keyword in node.keywords:
-        if keyword.arg not in function.options:
+        if keyword.arg is None or keyword.arg not in function.options:
             raise unknown("option", keyword.arg, function.options)
         if keyword.arg in given:
             raise InputError(f"{keyword.arg} is given twice")
@@ -220,7 +220,8 @@ def _index(node: ast.expr) -> tuple[tuple[int | None, ...] | None, ...]:
         if isinstance(item, ast.Constant) and item.value is ... and None not in entries:
             entries.append(None)
         elif isinstance(item, ast.Slice):
-            start, stop, step = (n and _integer(n) for n in (item.lower, item.upper, item.step))
+            parts = (item.lower, item.upper, item.step)
+            start, stop, step = (_integer(part) if part else None for part in parts)
             if step is not None and step < 1:
                 raise InputError(f"the step in {_quoted(item)} must be 1 or more")
             entries.append((start or None, stop, None if step == 1 else step))

@@ -6,18 +6,8 @@ from typing import Any
 from tiletune.devices.ascend import vector
 from tiletune.devices.ascend.chip import AscendChip
 from tiletune.dtypes import BYTES
+from tiletune.kernels.elementwise.ascend.steps import COMPARE_AND_SELECT, RECIPES
 from tiletune.kernels.elementwise.graph import Graph, Node
-
-# The instructions of ops that take more than one plain pass.
-_INSTRUCTIONS = {
-    **dict.fromkeys(("cast", "floor", "ceil", "round"), ("cast",)),
-    **dict.fromkeys(("exp", "log", "sqrt"), ("exp",)),
-    **dict.fromkeys(("div", "reciprocal"), ("div",)),
-    **dict.fromkeys(("tanh", "sin", "cos"), ("tanh",)),
-    "rsqrt": ("exp", "div"),
-    "pow": ("exp", "binary", "exp"),
-    "erf": ("erf",),
-}
 
 
 def cycles(chip: AscendChip, graph: Graph, elements: Any) -> Any:
@@ -27,9 +17,21 @@ def cycles(chip: AscendChip, graph: Graph, elements: Any) -> Any:
         if node.kind == "map" and node.elements > 1:
             tensors = [operand for operand in graph.operands(node) if operand.elements > 1]
             widest = max((node, *tensors), key=lambda one: BYTES[one.dtype]).dtype
-            kinds = _INSTRUCTIONS.get(node.op, ("binary" if len(tensors) > 1 else "unary",))
-            total += sum(vector.instruction_cycles(chip, k, widest, elements) for k in kinds)
+            for kind in RECIPES[node.op].instructions:
+                with_scalar = kind == "binary" and len(tensors) == 1
+                used = "unary" if with_scalar else kind
+                total += vector.instruction_cycles(chip, used, widest, elements)
     return total
+
+
+def scratch_bytes(graph: Graph, element_bytes: int) -> int:
+    """Per element: the temporaries of the neediest op, and every op's tiles of constants."""
+    ops = [node.op for node in graph.nodes if node.kind == "map"]
+    recipes = [COMPARE_AND_SELECT if op == "where" else RECIPES[op] for op in ops]
+    widths = [max(element_bytes, 4 * recipe.wide) for recipe in recipes]
+    sized = list(zip(recipes, widths, strict=True))
+    scratch = max((recipe.scratch * width for recipe, width in sized), default=0)
+    return scratch + sum(recipe.fills * width for recipe, width in sized)
 
 
 def most_live(graph: Graph, counted: Iterable[Node]) -> int:

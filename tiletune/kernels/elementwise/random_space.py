@@ -158,7 +158,7 @@ class RandomSpace(Space):
     def execute(self, config: Config, inputs: Arrays) -> Arrays:
         graph, elements = graph_of(self.workload), self.layout.elements
         block, tile = config["block_factor"], config["ub_factor"]
-        seed = self.workload.fields.get("seed", 0)
+        seed = cast(int, self.workload.fields.get("seed", 0))
         passes = [
             evaluate_flat(graph, inputs, seed, start, min(start + tile, first + block, elements))
             for first in range(0, elements, block)
@@ -250,6 +250,8 @@ def _layout(workload: Workload) -> _Layout:
     inner = [node for node in graph.nodes if node.kind in ("map", "random") and node not in stored]
     widest = max(map(_bits, inner), default=0)
     buffers += [_Stream(f"temporary {n}", widest) for n in range(pointwise.most_live(graph, inner))]
+    if scratch := pointwise.scratch_bytes(graph, max(map(_bits, graph.nodes)) // 8):
+        buffers.append(_Stream("scratch", 8 * scratch))
     ops = {node.op for node in graph.nodes}
     if not ops.isdisjoint(GENERATORS):
         buffers += [_Stream("philox state", 32), _Stream("philox products", 32)]

@@ -26,9 +26,9 @@ def fitted(p: PolyhedralProblem, wish: Config) -> Config:
     while True:
         l0_depth = min(p.chip.l0a_bytes // m0, p.chip.l0b_bytes // n0) // (2 * p.element_bytes)
         l1_depth = max(min(wish["k0"], p.chip.l1_bytes // (2 * p.element_bytes * (m0 + n0))), BLOCK)
-        depths = range(BLOCK, min(l0_depth, l1_depth) + 1, BLOCK)
-        k_l0 = max((depth for depth in depths if p.k % depth == 0), default=BLOCK)
-        values = (m0, _evened(p.k, l1_depth, k_l0), n0, m0, k_l0, n0)
+        k_l0 = max(_divisors(p.k, min(l0_depth, l1_depth)), default=BLOCK)
+        k0 = max(depth for depth in _divisors(p.k, l1_depth) if depth % k_l0 == 0)
+        values = (m0, k0 if p.needs_even_depth else _evened(p.k, l1_depth, k_l0), n0, m0, k_l0, n0)
         config = dict(zip(PARAMETERS, values, strict=True))
         refusal = unsafe(p, config)
         if refusal is None:

@@ -50,13 +50,14 @@ def share_of(p: PolyhedralProblem, m0: Any, n0: Any) -> Share:
     loops = np.stack([np.full_like(n_loop, p.batch), n_loop, m_loop], axis=-1)
     runs = ceil_div(loops[:, None], np.array(cuts))
     best = runs[np.arange(len(tiles)), runs.prod(axis=-1).argmin(axis=-1)]
-    return Share(*best.T[:, back], ceil_div(loops, best).prod(axis=-1)[back])
+    batches, n_tiles, m_tiles = best[back].T
+    return Share(batches, n_tiles, m_tiles, ceil_div(loops, best).prod(axis=-1)[back])
 
 
 def cost(p: PolyhedralProblem, c: Columns) -> Times:
     share = share_of(p, c["m0"], c["n0"])
     estimate = _estimate(p, c, share)
-    busy_us = np.maximum(estimate.core_us, estimate.memory_us)
+    busy_us = _overlapped(estimate.core_us, estimate.memory_us, np.inf, True)
     times: Times = cube.launch_us(p.chip, share.cores) + busy_us
     return times
 

@@ -24,9 +24,7 @@ from tiletune.kernels.matmul.polyhedral.tail import tail_graph
 PARAMETERS = ("m0", "k0", "n0", "mL0", "kL0", "nL0")
 
 # A first-generation core widens the bias to a whole tile, converts it and adds it, all in UB.
-_BIAS_BYTES = 14
-# Tiles of UB that AKG's expansion of an op takes, beyond its result.
-_SCRATCH_TILES = {"tanh": 3, "erf": 5, "sin": 4, "cos": 4, "pow": 3, "sign": 2, "where": 2}
+_BIAS_BYTES = (9, 14)
 
 
 class PolyhedralProblem(Problem):
@@ -36,9 +34,14 @@ class PolyhedralProblem(Problem):
         super().__init__(workload, chip)
         self.m, self.k, self.n = (round_up(size, BLOCK) for size in (self.m, self.k, self.n))
         self.sizes = {"m": self.m, "k": self.k, "n": self.n}
-        self.out_dtype: str = workload["out_dtype"]
-        self.tail_text: str = workload.fields.get("tail", "c")  # type: ignore[assignment]
-        self.tail = tail_graph(self.tail_text, self.out_dtype)
+        tail_text = str(workload.fields.get("tail", "c"))
+        self.tail = tail_graph(tail_text, workload["out_dtype"])
+        # AKG's code generator for later chips crashes on a short last step of the sum.
+        self.needs_even_depth = chip.family != "910"
+        # Bytes of UB per element of a piece: no fewer than the least, and no more than the most.
+        bias = _BIAS_BYTES if self.bias and not chip.split_cores else (0, 0)
+        tail = _tail_bytes(tail_text, workload["out_dtype"])
+        self.least_ub_bytes, self._most_ub_bytes = map(max, bias, tail)
 
     def limits(self, c: Config | Columns) -> Iterator[Limit]:
         """What the chip can hold, with one set of buffers."""
@@ -52,18 +55,21 @@ class PolyhedralProblem(Problem):
         # AKG compiles the other case, to a kernel whose pieces share one accumulator.
         whole_sum = (c["k0"] == self.k) | ((c["mL0"] == c["m0"]) & (c["nL0"] == c["n0"]))
         yield Limit("accumulator", "k0 == k, or mL0 == m0 and nL0 == n0", whole_sum, "true")
-        size, out = self.element_bytes, self.out_element_bytes
+        size, least = self.element_bytes, self.least_ub_bytes
         yield Limit("L1", f"{size}*k0*(m0+n0)", self.l1_bytes(c), "<=", chip.l1_bytes, "bytes")
         yield Limit("L0A", f"{size}*mL0*kL0", self.l0a_bytes(c), "<=", chip.l0a_bytes, "bytes")
         yield Limit("L0B", f"{size}*kL0*nL0", self.l0b_bytes(c), "<=", chip.l0b_bytes, "bytes")
         yield Limit("L0C", "4*mL0*nL0", self.l0c_bytes(c), "<=", chip.l0c_bytes, "bytes")
-        yield Limit("UB", f"{out}*mL0*nL0", out * c["mL0"] * c["nL0"], "<=", chip.ub_bytes, "bytes")
+        used = least * c["mL0"] * c["nL0"]
+        yield Limit("UB", f"{least}*mL0*nL0", used, "<=", chip.ub_bytes, "bytes")
 
     def compiler_limits(self, c: Config | Columns) -> Iterator[Limit]:
         """What a legal config must also meet before we propose or export it. AKG crashes or
         hangs on some that do not; others it accepts, and some of those it ships."""
         even_depth = (c["kL0"] == c["k0"]) | (np.gcd(c["k0"], self.k) % c["kL0"] == 0)
         yield Limit("L0 depth", "kL0 == k0, or kL0 divides k0 and k", even_depth, "true")
+        if self.needs_even_depth:
+            yield Limit("L1 depth", "k0 divides k", self.k % c["k0"] == 0, "true")
         unsplit = (c["mL0"] == c["m0"]) & (c["nL0"] == c["n0"])
         even = self._divides(c) & (c["m0"] % c["mL0"] == 0) & (c["n0"] % c["nL0"] == 0)
         yield Limit("L0 tiles", "a split tile divides evenly", unsplit | even, "true")
@@ -83,15 +89,10 @@ class PolyhedralProblem(Problem):
 
     def ub_bytes(self, c: Config | Columns) -> Any:
         """No less than AKG needs for one piece of the output."""
-        if self.tail_text != "c":
-            per_element = ACCUMULATOR_BYTES + _tail_bytes(self.tail_text, self.out_dtype)
-        elif self.out_element_bytes == ACCUMULATOR_BYTES:
-            per_element = ACCUMULATOR_BYTES
-        else:
-            # Whole tiles are narrowed on their way out of L0C, and edge tiles only in UB.
-            per_element = self.out_element_bytes + ACCUMULATOR_BYTES * (1 - self._divides(c))
-        if self.bias and not self.chip.split_cores:
-            per_element = np.maximum(per_element, _BIAS_BYTES)
+        # A whole tile is narrowed on its way out of L0C, and an edge tile only in UB.
+        narrowed_late = (self.out_element_bytes < ACCUMULATOR_BYTES) * (1 - self._divides(c))
+        plain = self.out_element_bytes + ACCUMULATOR_BYTES * narrowed_late
+        per_element = np.maximum(plain, self._most_ub_bytes)
         small_inputs = self.bias + sum(node.elements < BLOCK**2 for node in self.tail.inputs)
         longer_side = np.maximum(c["mL0"], c["nL0"])
         return per_element * c["mL0"] * c["nL0"] + small_inputs * ACCUMULATOR_BYTES * longer_side
@@ -101,11 +102,15 @@ class PolyhedralProblem(Problem):
 
 
 @lru_cache(256)
-def _tail_bytes(tail: str, dtype: str) -> int:
-    """Per element. AKG reorders the ops and widens rows to whole tiles, so every value counts as
-    a tile of the widest type, and one more is kept free."""
+def _tail_bytes(tail: str, dtype: str) -> tuple[int, int]:
+    """The least and the most. AKG reorders the ops and widens rows to whole tiles, so for the
+    most every value counts as a tile of the widest type, and one more is kept free."""
+    if tail == "c":
+        return dtypes.BYTES[dtype], dtypes.BYTES[dtype]
     graph = tail_graph(tail, dtype)
     values = [node for node in graph.nodes if node.op != "constant"]
-    scratch = max(_SCRATCH_TILES.get(node.op, 0) for node in values)
+    tiles = [node for node in values if node.elements == BLOCK**2 and node.dtype != "bool"]
+    least = min(dtypes.BYTES[node.dtype] for node in values) * pointwise.most_live(graph, tiles)
     widest = max(dtypes.BYTES[node.dtype] for node in values)
-    return widest * (pointwise.most_live(graph, values) + scratch + 1)
+    held = widest * (pointwise.most_live(graph, values) + 1)
+    return least, ACCUMULATOR_BYTES + held + pointwise.scratch_bytes(graph, widest)
