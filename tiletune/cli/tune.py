@@ -25,7 +25,7 @@ def tune_command(
         str | None,
         typer.Option(
             metavar="NAME",
-            help="exact, bayes, optuna or random. Else exact on a cost model, bayes when measuring.",
+            help="exact, bayes, optuna or random. Else exact, or bayes when measuring.",
         ),
     ] = None,
     trials: Annotated[

@@ -182,6 +182,26 @@ class Space(ABC):
                 keep &= limit.holds()
         return keep
 
+    def removed_by_limit(self) -> tuple[int, dict[str, int]]:
+        """How many candidates there are, and how many each limit is the first to remove."""
+        candidates = self.candidates()
+        keep = np.ones(count(candidates), dtype=bool)
+        removed: dict[str, int] = {}
+        with np.errstate(all="ignore"):
+            for limit in self.limits(candidates):
+                broken = keep & np.logical_not(limit.holds())
+                removed[limit.name] = removed.get(limit.name, 0) + int(broken.sum())
+                keep &= ~broken
+        return len(keep), removed
+
+    def buffers(self, config: Config) -> Mapping[str, tuple[int, int]]:
+        """Buffer -> bytes used, and its capacity."""
+        return {
+            limit.name: (int(limit.value), int(limit.bound))
+            for limit in self.limits(config)
+            if limit.unit == "bytes" and limit.rule == "<="
+        }
+
     def refusal(self, config: Config) -> str | None:
         """Why a config is illegal, with the numbers; None if it is legal."""
         if config.keys() != set(self.parameters):

@@ -16,7 +16,7 @@ _LEAST_TRIALS = 2  # the default, and the model's favourite
 def shared_budgets(
     requests: Sequence[Request], spaces: Mapping[Workload, Space], settings: Settings
 ) -> dict[Workload, Settings]:
-    """Settings for each workload that a model uses. Together they spend what equal budgets would."""
+    """Settings for each workload that a model uses. They add up to what equal budgets would."""
     shares = _time_shares(requests, spaces)
     usual = {work: settings.trials or spaces[work].default_trials for work in shares}
     budgets = {}

@@ -1,6 +1,5 @@
 """Why this config: its time by pipe, its buffers, and the configs around it."""
 
-from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -18,28 +17,26 @@ _RUNNERS_UP = 4
 
 def explanation(space: Space, config: Config) -> dict[str, Any]:
     """For a legal config. Every time in it is predicted."""
-    candidates = space.candidates()
-    legal, removed = _sift(space, candidates)
+    candidates, removed = space.removed_by_limit()
     time_us = space.predict_one(config)
     breakdown = space.breakdown(config)
     return {
         "predicted_us": time_us,
         **(_breakdown_fields(breakdown, time_us) if breakdown and time_us else {}),
         "buffers": [
-            {"name": limit.name, "used_bytes": int(limit.value), "capacity_bytes": int(limit.bound)}
-            for limit in space.limits(config)
-            if limit.unit == "bytes" and limit.rule == "<="
+            {"name": name, "used_bytes": used, "capacity_bytes": capacity}
+            for name, (used, capacity) in space.buffers(config).items()
         ],
         "default": _with_time(space, space.default()),
-        "runners_up": [] if time_us is None else _runners_up(space, legal, config),
-        "candidates": count(candidates),
-        "legal": count(legal),
+        "runners_up": [] if time_us is None else _runners_up(space, config),
+        "candidates": candidates,
+        "legal": candidates - sum(removed.values()),
         "removed_by_limit": removed,
     }
 
 
 def with_config(outcome: Outcome, text: str) -> Outcome:
-    """The outcome for a config given by hand. An illegal one is refused with the limit it breaks."""
+    """The outcome for a config given by hand. An illegal one is refused by its limit."""
     if outcome.answer is None:
         return outcome
     space = space_of(outcome.answer)
@@ -76,21 +73,10 @@ def _breakdown_fields(breakdown: Breakdown, time_us: float) -> dict[str, Any]:
     }
 
 
-def _sift(space: Space, candidates: Columns) -> tuple[Columns, dict[str, int]]:
-    """A config that breaks several limits counts for the first."""
-    keep = np.ones(count(candidates), dtype=bool)
-    removed: Counter[str] = Counter()
-    with np.errstate(all="ignore"):
-        for limit in space.limits(candidates):
-            broken = keep & np.logical_not(limit.holds())
-            removed[limit.name] += int(broken.sum())
-            keep &= ~broken
-    return take(candidates, keep), dict(removed)
-
-
-def _runners_up(space: Space, legal: Columns, config: Config) -> list[dict[str, Any]]:
+def _runners_up(space: Space, config: Config) -> list[dict[str, Any]]:
     """The best config with another value of each parameter: the next few in plain order would
     mostly be ties that differ in nothing that matters."""
+    legal = space.configs()
     times = predict_all(space, legal)
     rows = set()
     for name, value in config.items():
