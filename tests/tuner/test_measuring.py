@@ -201,11 +201,10 @@ def test_should_stop_cancels(line):
     assert len(log.trials()) == 4
 
 
-@pytest.mark.parametrize("search", [Search("anneal"), Search(trials=0), Search(time_limit_s=-1)])
-def test_bad_settings_are_refused_before_any_trial(line, search):
+def test_an_unknown_strategy_is_refused_before_any_trial(line):
     bench = Bench()
     with pytest.raises(InputError):
-        measure(line(9), bench, MemoryLog(), search)
+        measure(line(9), bench, MemoryLog(), Search("anneal"))
     assert not bench.calls
 
 

@@ -69,8 +69,6 @@ def command_runner(space: Space, line: str | None, timeout_s: float) -> CommandR
     arguments = space.measure_command() if line is None else command.split(line)
     if arguments is None:
         return None
-    if not timeout_s > 0:
-        raise InputError(f"the timeout is {timeout_s} s; it must be above 0")
     folder = space.measure_folder() if line is None else None
     runner = CommandRunner(space.workload, space.device, tuple(arguments), folder, timeout_s)
     allowed = [*_FILES, *runner.values(space.plan(space.default()))]

@@ -13,7 +13,7 @@ from typing import NamedTuple, NoReturn
 import numpy as np
 
 from tiletune import bounds
-from tiletune.errors import InputError, TuningError
+from tiletune.errors import TuningError
 from tiletune.kernels.limits import Columns, Config, config_at, count
 from tiletune.kernels.space import Runner, Space
 from tiletune.repository.records import Trial, TrialLog
@@ -83,10 +83,6 @@ def measure(
 
     Raises `TuningError` if nothing could be measured or the device is down.
     """
-    if search.trials is not None and not 1 <= search.trials <= bounds.TRIALS:
-        raise InputError(f"trials is {search.trials}; it must be from 1 to {bounds.TRIALS}")
-    if search.time_limit_s is not None and not search.time_limit_s > 0:
-        raise InputError(f"the time limit is {search.time_limit_s} s; it must be above 0")
     holders = [space.default()]
     if incumbent is not None and space.refusal(incumbent) is None:
         holders.insert(0, incumbent)

@@ -69,6 +69,14 @@ def test_a_refusal_has_its_numbers(tmp_path, change, refusal):
     assert space_of(tmp_path, KERNEL, n=96).refusal(LEGAL | change) == refusal
 
 
+def test_typed_values_are_read_by_their_declared_type(tmp_path):
+    space = space_of(tmp_path, KERNEL, n=96)
+    typed = {"tile": "16", "unroll": "2", "order": "COL", "pad": "no", "share": ".5"}
+    assert repr({name: space.parse_value(name, text) for name, text in typed.items()}) == repr(
+        LEGAL
+    )
+
+
 def test_the_plan_has_plain_values(tmp_path):
     plan = space_of(tmp_path, KERNEL, n=96, dtype="half").plan(LEGAL)
     assert repr(plan) == repr(LEGAL | {"bytes": 512, "steps": 8, "wide": False})

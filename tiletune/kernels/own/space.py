@@ -16,6 +16,7 @@ from tiletune.kernels import fields
 from tiletune.kernels.base import Workload
 from tiletune.kernels.limits import Columns, Config, Limit, grid
 from tiletune.kernels.own.expression import Expression
+from tiletune.kernels.own.scalars import one_of
 from tiletune.kernels.space import Space
 
 if TYPE_CHECKING:
@@ -35,6 +36,9 @@ class OwnSpace(Space):
     @property
     def parameters(self) -> tuple[str, ...]:
         return tuple(self.kernel.declared)
+
+    def parse_value(self, name: str, text: str) -> Any:
+        return one_of(self.kernel.declared[name].values, text.strip())
 
     def value_fault(self, name: str, value: object) -> str | None:
         values = self.kernel.declared[name].values
