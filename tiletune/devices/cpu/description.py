@@ -17,7 +17,7 @@ MAX_THREADS = 1024
 _VECTORS = {"avx512": (16, 32), "avx2": (8, 16), "neon": (4, 32), "generic": (4, 16)}
 # Small enough for any current core. Used where the system does not tell, as in some containers.
 _ASSUMED_CACHE_BYTES = {1: 32 * 2**10, 2: 512 * 2**10, 3: 0}
-_MARKETING = re.compile(r"\((r|tm)\)|@.*|\b(cpu|processor|\d+-core|with radeon.*)\b")
+_MARKETING = re.compile(r"\((r|tm)\)|@ \S+|\b(cpu|processor|\d+-core|with radeon.* graphics)\b")
 
 
 @dataclass(frozen=True)
