@@ -40,7 +40,10 @@ static struct tt_pool *const tt_pool = &tiletune_pool_v1;
 
 // Also runs in a forked child, which has none of its parent's threads.
 static void tt_reset(void) {
-    tt_pool->ticket = tt_pool->busy = tt_pool->sleepers = tt_pool->workers = 0;
+    tt_pool->ticket = 0;
+    tt_pool->busy = 0;
+    tt_pool->sleepers = 0;
+    tt_pool->workers = 0;
     pthread_mutex_init(&tt_pool->lock, NULL);
     pthread_cond_init(&tt_pool->wake, NULL);
 }
