@@ -15,7 +15,7 @@ CHIP = devices.find("ascend910b2")
         ("exp", "float16", 0.0311, 28),
         ("exp", "float32", 0.0307, 28),
         ("tanh", "float32", 0.1570, 154),
-        ("erf", "float16", 0.6996, 478),
+        ("sigmoid", "float16", 0.1011, 116),
     ],
 )
 def test_instructions_follow_the_vendor_compilers_fit(kind, dtype, per_element, fixed):
@@ -24,7 +24,7 @@ def test_instructions_follow_the_vendor_compilers_fit(kind, dtype, per_element, 
 
 
 @pytest.mark.parametrize(
-    ("burst", "pitch", "measured"), [(2048, 24574, 259.0 / 202.7), (128, 24576, 220.8 / 202.7)]
+    ("burst", "pitch", "measured"), [(2048, 24574, 259.0 / 202.7), (128, 128, 220.8 / 202.7)]
 )
 def test_misaligned_and_short_bursts_cost_what_was_published(burst, pitch, measured):
     best = vector.bus_bytes(CHIP, 2**20, 2048, 24576)

@@ -1,7 +1,8 @@
 """Timing of vector cores. The functions take numbers or NumPy columns alike.
 
 A kernel's time is `kernel_us` of two estimates: how long its busiest core would take with the
-memory to itself, and how long the memory needs for the traffic of all cores.
+memory to itself, and how long the memory needs for the traffic of all cores. Constants marked
+"fitted" come from benchmarks/fit_vector.py.
 """
 
 from dataclasses import dataclass
@@ -22,7 +23,7 @@ MAX_REPEATS = 255
 CYCLES_PER_REPEAT = {
     # kind: (16-bit, 32-bit). Single instructions, measured on one 910B1 core (MSKPP).
     "unary": (1.0, 1.0),  # abs, relu, copy, fill, and arithmetic with a scalar
-    "binary": (2.0, 2.0),  # add, sub, mul, max, compare or select of two tensors
+    "binary": (1.35, 1.35),  # of two tensors: 1 to 2 as UB banks conflict, and 1.35 in ATT
     "cast": (1.0, 1.0),  # per repeat of the wider type
     "exp": (4.0, 2.0),  # log and sqrt too
     "div": (4.0, 4.0),
@@ -30,9 +31,11 @@ CYCLES_PER_REPEAT = {
     # Library routines, from the vendor compiler's cycles per element (ATT).
     "sigmoid": (12.9, 8.0),
     "tanh": (25.3, 10.0),
-    "erf": (89.5, 38.6),
+    # As the vendor's GELU has it (hicann/cann-bench). ATT's stand-alone erf takes three times that.
+    "erf": (33.0, 12.0),
 }
-ROUTINE_INSTRUCTIONS = {"sigmoid": 5, "tanh": 8, "erf": 20}  # ATT's fixed cost over 23 cycles each
+ROUTINE_INSTRUCTIONS = {"sigmoid": 5, "tanh": 8, "erf": 8}  # ATT's fixed cost over 23 cycles each
+_SCALAR_CYCLES = 4  # per element: two reads, the operation and a write
 
 
 @dataclass(frozen=True)
@@ -40,9 +43,9 @@ class VectorTiming:
     """The defaults describe Atlas A2. A device file overrides them in its `[vector]` table."""
 
     launch_us: float = 1.3
-    """A kernel on one core takes 1.2 to 1.9 us (profiles in Ascend/msinsight)."""
+    """Fitted; a kernel on one core takes 1.2 to 1.9 us in the profiles of Ascend/msinsight."""
     core_start_us: float = 0.03
-    """More launch time for each core started: 16 to 33 cycles (ATT)."""
+    """Added for each core that is started. Fitted; ATT has 16 to 33 cycles."""
     latency_us: float = 0.1
     """From issuing a transfer to its first byte: the intercept of MSKPP's curves."""
     issue_cycles: float = 20.0
@@ -54,11 +57,12 @@ class VectorTiming:
     instruction_cycles: float = 23.0
     """A vector instruction's fixed cost, when the next one waits for its result (ATT)."""
     compute_scale: float = 1.0
-    """Multiplies `CYCLES_PER_REPEAT`."""
-    gm_efficiency: float = 0.85
-    """Share of the chip's read bandwidth left when reads and writes mix (DEVKIT-ADD)."""
+    """Multiplies `CYCLES_PER_REPEAT`, so that calibration can adjust them."""
+    gm_efficiency: float = 0.84
+    """Share of the chip's read bandwidth left when reads and writes mix. Fitted."""
     contention_exponent: float = 3.0
-    """How sharply the slower of core and memory takes over; see `kernel_us` (DEVKIT-ADD)."""
+    """How sharply the slower of core and memory takes over; see `kernel_us`. Chosen so that
+    tile size matters as it does in DEVKIT-ADD and VTRITON."""
     warm_share: float = 0.0
     """An assumption: the inputs start in L2 if together they are at most this share of it. The
     published timings of single kernels clear L2 first."""
@@ -70,6 +74,8 @@ def instruction_cycles(chip: "AscendChip", kind: str, dtype: str, elements: Any)
     repeats = np.ceil(np.multiply(elements, width / REPEAT_BYTES))
     instructions = np.ceil(repeats / MAX_REPEATS) * ROUTINE_INSTRUCTIONS.get(kind, 1)
     per_repeat = CYCLES_PER_REPEAT[kind][width > 2] * chip.vector.compute_scale
+    if width == 8 and kind != "cast" and chip.family != "950":  # no 64-bit vector arithmetic
+        per_repeat = _SCALAR_CYCLES * REPEAT_BYTES / width
     return instructions * chip.vector.instruction_cycles + repeats * per_repeat
 
 
@@ -78,10 +84,11 @@ def bus_bytes(chip: "AscendChip", size_bytes: Any, burst_bytes: Any, pitch_bytes
     multiple of `pitch_bytes` apart.
 
     A burst off the chip's alignment touches one more line, which leaves it at worst 70% of the
-    aligned speed (DEVKIT-GUIDE).
+    aligned speed (DEVKIT-GUIDE). A short burst only has to stay within its line.
     """
     line = chip.gm_alignment_bytes
-    stray = (pitch_bytes % line != 0) * np.minimum(line, burst_bytes * (1 / 0.7 - 1))
+    needed = np.minimum(line, np.exp2(np.ceil(np.log2(burst_bytes))))
+    stray = (pitch_bytes % needed != 0) * np.minimum(line, burst_bytes * (1 / 0.7 - 1))
     blocks = np.ceil(burst_bytes / BLOCK_BYTES) * BLOCK_BYTES
     return size_bytes / burst_bytes * (blocks + stray + chip.vector.burst_bytes)
 

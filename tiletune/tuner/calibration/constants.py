@@ -20,6 +20,7 @@ _CHIP_CONSTANTS = ("gm_bytes_per_us", "l2_bytes_per_us")  # the clock and sizes 
 _PROBE = 0.1  # in log units; wide enough to see past the corners of a maximum
 _NOISE = 0.05  # errors beyond this count linearly, so that a few wild timings move little
 _PRIOR = 0.002  # per sample; pulls to the starting values, and decides where timings do not
+_SHARED_PACE = 0.2  # all kernels use the chip's rates, so one kernel's timings move them last
 _LARGEST_STEP = 1.0
 
 
@@ -83,14 +84,15 @@ class Fit:
         return with_constants(self._chip, {name: float(f"{fitted[name]:.4g}") for name in moved})
 
     def _changed(self, change: Vector) -> AscendChip:
-        values = np.array(list(self._start.values())) * np.exp(change)
+        pace = [_SHARED_PACE if name in _CHIP_CONSTANTS else 1.0 for name in self._start]
+        values = np.array(list(self._start.values())) * np.exp(change * pace)
         return with_constants(self._chip, dict(zip(self._start, values, strict=True)))
 
     def _differentiate(self, in_table: list[bool]) -> None:
         # Most samples ignore most tables. Unequal probes keep effects from cancelling.
         probe = -_PROBE * np.sqrt(np.arange(len(in_table)) + 2) * in_table
         rows = np.flatnonzero(log_errors(self._changed(probe), self._samples) != self._errors)
-        samples = [self._samples[row] for row in rows]
+        samples = [self._samples[row] for row in rows.tolist()]
         for column in np.flatnonzero(in_table):
             chip = self._changed(-_PROBE * (np.arange(len(in_table)) == column))
             self._slopes[rows, column] = (self._errors[rows] - log_errors(chip, samples)) / _PROBE

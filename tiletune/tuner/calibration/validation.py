@@ -52,6 +52,8 @@ class Calibration(NamedTuple):
     chip: AscendChip | None
     """None if no way of fitting beat the device as it was."""
     method: str | None
+    changed: dict[str, tuple[float, float]]
+    """Each constant that moved: its old and new value."""
     before: Errors
     after: dict[str, Errors]
     """Cross-validated, for each way of fitting."""
@@ -95,7 +97,9 @@ def calibrate(
     result = None if method is None else fitted if "constants" in method else bare
     if result and "correction" in str(method):
         result = _with_corrections(result, samples, log_errors(result, samples))
-    return Calibration(result, method, before, after, len(samples), held_out, folds)
+    new = constants(result or chip)
+    changed = {n: (old, new[n]) for n, old in constants(chip).items() if new[n] != old}
+    return Calibration(result, method, changed, before, after, len(samples), held_out, folds)
 
 
 def _merged(timings: Sequence[Timing]) -> list[Timing]:

@@ -85,7 +85,10 @@ def chunk_us(chip: AscendChip, problem: Problem, tasks: Tasks, tokens: int) -> C
     write = multiplies * timing.multiply_cycles + written_bytes / timing.write_bytes_per_cycle
     rows = ceil_div(tasks.heads, 2) if chip.split_cores else tasks.heads
     return Chunk(
-        *(cycles / chip.clock_mhz for cycles in (load, to_l0, multiply, write)),
+        load=load / chip.clock_mhz,
+        to_l0=to_l0 / chip.clock_mhz,
+        multiply=multiply / chip.clock_mhz,
+        write=write / chip.clock_mhz,
         softmax=_softmax_us(chip, problem, rows * tokens),
         rescale=_vector_us(chip, rows * depth, ("binary", "binary"), moved_bytes=4),
     )

@@ -43,4 +43,4 @@ def _attend(
         total = total * fade + weights.sum(axis=1, keepdims=True)
         output = output * fade + weights @ inputs["value_cache"][where].astype(np.float32)
         highest = raised
-    return output / total  # type: ignore[no-any-return]
+    return output / total

@@ -1,7 +1,10 @@
 """The cache write as steps for the event-level simulation."""
 
+import math
+
 from tiletune.devices.ascend import vector
 from tiletune.devices.ascend.chip import AscendChip
+from tiletune.devices.ascend.cube import MemoryRates
 from tiletune.devices.ascend.simulation import Buffer, Simulation, Timeline
 from tiletune.kernels.limits import ceil_div
 from tiletune.kernels.reshape_and_cache.ascend.cost import cold_part, store_us, stored_bytes
@@ -11,7 +14,9 @@ from tiletune.kernels.reshape_and_cache.ascend.rows import Rows
 def simulate(chip: AscendChip, rows: Rows, tile: int, burst: int) -> Timeline:
     blocks = ceil_div(rows.tokens, tile)
     loads = 2 * rows.pieces * blocks * ceil_div(min(tile, rows.tokens), burst)
-    simulation = Simulation(chip, steps=4 * loads + blocks)
+    gm_rate = chip.gm_bytes_per_us * chip.vector.gm_efficiency
+    rates = MemoryRates(chip.l2_bytes_per_us, gm_rate, math.inf, writes_compete=False)
+    simulation = Simulation(chip, 4 * loads + blocks, rates)
     cores = min(blocks, chip.vector_cores)
     for index in range(cores):
         core, ended = f"vector {index}", None
