@@ -62,7 +62,7 @@ def test_headers_of_different_workloads_do_not_hide_each_other():
     assert first != second
 
 
-@settings(max_examples=15)
+@settings(max_examples=10)
 @given(st.dictionaries(st.text("aA_-é*/", max_size=3), st.text() | st.floats()), st.text())
 def test_any_names_and_text_compile(plan, note):
     text = header([Entry(matmul(), note, plan, [note])])

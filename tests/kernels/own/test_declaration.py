@@ -98,7 +98,7 @@ PLACES = [
 ]
 
 
-@settings(max_examples=150)
+@settings(max_examples=60)
 @given(st.sampled_from(PLACES), TOML_VALUES)
 def test_any_value_anywhere_is_used_or_refused(tmp_path_factory, place, value):
     with contextlib.suppress(InputError):

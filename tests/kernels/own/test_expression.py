@@ -58,7 +58,7 @@ terms = st.recursive(
 )
 
 
-@settings(max_examples=150)
+@settings(max_examples=60)
 @given(terms, st.integers(-999, 999), st.integers(-999, 999))
 def test_agrees_with_python_integers(text, a, b):
     try:

@@ -89,7 +89,7 @@ def test_the_default_is_the_nearest_legal_config(tmp_path, n, tile, share):
 
 
 def test_an_empty_space_says_why(tmp_path):
-    with pytest.raises(InputError, match="no config of k n=7 meets the constraints"):
+    with pytest.raises(InputError, match="no config meets the constraints"):
         space_of(tmp_path, KERNEL, n=7).default()
 
 

@@ -55,7 +55,7 @@ def load_kernel(path: Path) -> OwnKernel:
             name=_kernel_name(top.get("name")),
             about=scalars.text(top.get("about", "")),
             fields=tuple(field for field, _ in own_fields.values()),
-            parameters={"any": about},
+            parameters={"any device": about},
             declared=declared,
             derived=derived,
             constraints=_each(top, "constraints", lambda name, text: _constraint(text, kinds)),

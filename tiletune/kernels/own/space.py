@@ -54,7 +54,7 @@ class OwnSpace(Space):
             Limit(name, f"{name} is a declared value", np.isin(c[name], axis), "true")
             for name, axis in self._axes.items()
         ]
-        return [*declared, Limit("constraints", "every one", self._holds(c), "true")]
+        return [*declared, *self._limits_on_columns(c)]
 
     def candidates(self) -> Columns:
         return grid(**self._axes)
@@ -73,7 +73,7 @@ class OwnSpace(Space):
         if refusal is None:
             return wish
         if not self._allowed.any():
-            raise InputError(f"no config of {self.workload} meets the constraints. {refusal}")
+            raise InputError(f"no config meets the constraints. {refusal}")
         steps = np.where(self._allowed, np.int32(0), np.int32(2**30))
         for p, index in zip(declared.values(), np.ix_(*map(range, steps.shape)), strict=True):
             if p.default is not None:
@@ -120,13 +120,14 @@ class OwnSpace(Space):
 
     @cached_property
     def _allowed(self) -> NDArray[np.bool_]:
-        allowed = np.empty([len(axis) for axis in self._axes.values()], dtype=bool)
+        allowed = np.ones([len(axis) for axis in self._axes.values()], dtype=bool)
         self._fill(allowed, dict(self._mesh()))
         return allowed
 
     def _fill(self, allowed: NDArray[np.bool_], mesh: Columns) -> None:
         if allowed.size <= _BLOCK:
-            allowed[...] = self._holds(mesh)
+            for limit in self._limits_on_columns(mesh):
+                allowed &= limit.holds()
             return
         longest = int(np.argmax(allowed.shape))
         name = self.parameters[longest]
@@ -142,15 +143,16 @@ class OwnSpace(Space):
         return values
 
     @np.errstate(all="ignore")
-    def _holds(self, columns: Columns) -> Any:
+    def _limits_on_columns(self, columns: Columns) -> list[Limit]:
         values = self._values(columns)
-        holds: Any = True
-        for name, expression in self.kernel.derived.items():
-            if expression.kind is not str:
-                holds = holds & ~np.isnan(values[name])
-        for expression in self.kernel.constraints.values():
-            holds = holds & (expression.evaluate(values) == 1)
-        return holds
+        return [
+            Limit(name, constraint.text, constraint.evaluate(values) == 1, "true")
+            for name, constraint in self.kernel.constraints.items()
+        ] + [
+            Limit(name, f"{expression.text} is defined", ~np.isnan(values[name]), "true")
+            for name, expression in self.kernel.derived.items()
+            if expression.kind is not str
+        ]
 
     @np.errstate(all="ignore")
     def _limits_with_numbers(self, config: Config) -> list[Limit]:
