@@ -16,7 +16,6 @@ CONSTANTS = {
     "launch_us": (5.0, 2.0, 8.0),
     "core_launch_us": (0.018, 0.008, 0.3),
     "transfer_us": (0.1, 0.02, 0.4),
-    "instruction_cycles": (20.0, 3.0, 60.0),
     "store_bytes_per_cycle": (116.0, 86.0, 256.0),
     "gm_efficiency": (0.9, 0.6, 1.0),
     "l2_efficiency": (0.75, 0.6, 1.0),

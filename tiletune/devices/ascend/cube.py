@@ -20,14 +20,16 @@ MAX_PITCH_ELEMENTS = 65535
 class CubeTiming:
     """The defaults describe Atlas A2. A device file overrides them in its `[cube]` table."""
 
-    launch_us: float = 5.5
+    launch_us: float = 5.0
     """Fitted; MODELING has 5 us per matrix op."""
-    core_launch_us: float = 0.032
+    core_launch_us: float = 0.0385
     """Added for each core that is started. Fitted; ATT has 16 to 33 cycles."""
-    transfer_us: float = 0.18
+    transfer_us: float = 0.146
     """Fixed cost of a load or store. Fitted; MSKPP's curves give about 0.1."""
-    instruction_cycles: float = 11.0
-    """Fixed cost of a multiply, or of a move into L0. Fitted; DEVKIT-MM shows 9 to 60."""
+    multiply_cycles: float = 9.0
+    """Fixed cost of a cube instruction. DEVKIT-MM, case 8."""
+    feed_cycles: float = 47.0
+    """Fixed cost of moving its operands into L0. DEVKIT-MM, cases 0 and 1."""
     load_bytes_per_cycle: float = 150.0
     """One core reading aligned rows from L2. DEVKIT-MM: a request per 3.4 cycles, of 512 bytes."""
     min_request_bytes: float = 64.0
@@ -38,20 +40,22 @@ class CubeTiming:
     """A miss delays its core by a cycle per this many bytes. Gives CATLASS-DYN's 80 GB/s a core
     for aligned rows, and DEVKIT-COPY's 44 GB/s for rows of 128 bytes."""
     store_bytes_per_cycle: float = 256.0
-    """L0C to GM. MSKPP: 200 GiB/s."""
+    """L0C to GM. Fitted, up to INI's rate out of L0C; MSKPP measures 116 for a lone store."""
     unaligned_store_efficiency: float = 0.7
     """DEVKIT-GUIDE: 32-byte alignment reaches 70% of the rate."""
-    gm_efficiency: float = 0.88
+    gm_efficiency: float = 0.882
     """Share of the chip's GM bandwidth that a matmul's loads reach. Fitted."""
-    l2_efficiency: float = 0.76
+    l2_efficiency: float = 0.795
     """The same for L2. Fitted; DEVKIT-MM sustains 3.75 of about 5 TB/s."""
     contention_share: float = 0.05
-    """Time lost when the cores and the memory system are equally busy. Fitted."""
+    """Time lost when the cores and the memory system are equally busy. Set so that the model
+    agrees best with the simulation."""
     warm_a_share: float = 0.6
     """An assumption about what starts in L2: A does if it is at most this share of L2, fading to
     none of it at twice the size. 0 is a cold start. A is usually the previous kernel's output."""
-    warm_b_share: float = 0.11
-    """The same for B, which competes with other weights. The published timings use six in turn."""
+    warm_b_share: float = 0.113
+    """The same for B, which competes with other weights. Fitted to timings that use six
+    weights in turn."""
 
 
 class MemoryRates(NamedTuple):
@@ -115,19 +119,17 @@ def store_us_per_byte(chip: "AscendChip", run: Any, pitch: int, element_bytes: i
     return 1 / (chip.cube.store_bytes_per_cycle * chip.clock_mhz) / efficiency
 
 
-def multiply_us_per_depth(chip: "AscendChip", rows: Any, columns: Any, element_bytes: int) -> Any:
-    """Cube time per element of depth, for a tile rounded up to whole blocks."""
-    return rows * (columns / (macs_per_cycle(chip, element_bytes) * chip.clock_mhz))
+def multiply_us(chip: "AscendChip", rows: Any, depth: Any, columns: Any, element_bytes: int) -> Any:
+    """One cube instruction, on sizes rounded up to whole blocks."""
+    per_depth = rows * (columns / (macs_per_cycle(chip, element_bytes) * chip.clock_mhz))
+    return depth * per_depth + chip.cube.multiply_cycles / chip.clock_mhz
 
 
-def feed_us_per_depth(chip: "AscendChip", rows: Any, columns: Any, element_bytes: int) -> Any:
-    """MTE1 time per element of depth: A into L0A, then B into L0B."""
-    scale = element_bytes / chip.clock_mhz
-    return rows * (scale / chip.l0a_bytes_per_cycle) + columns * (scale / chip.l0b_bytes_per_cycle)
-
-
-def instruction_us(chip: "AscendChip") -> float:
-    return chip.cube.instruction_cycles / chip.clock_mhz
+def feed_us(chip: "AscendChip", rows: Any, depth: Any, columns: Any, element_bytes: int) -> Any:
+    """MTE1 moving that instruction's operands: A into L0A, then B into L0B."""
+    a_us = element_bytes / (chip.l0a_bytes_per_cycle * chip.clock_mhz)
+    b_us = element_bytes / (chip.l0b_bytes_per_cycle * chip.clock_mhz)
+    return depth * (rows * a_us + columns * b_us) + chip.cube.feed_cycles / chip.clock_mhz
 
 
 def _alignment_bytes(chip: "AscendChip", run_bytes: Any, pitch_bytes: int) -> Any:

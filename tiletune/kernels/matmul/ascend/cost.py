@@ -9,7 +9,7 @@ from tiletune.devices.ascend import cube
 from tiletune.kernels.limits import Columns, Config, Times, columns_of, count, take
 from tiletune.kernels.matmul.ascend import swizzle, traffic
 from tiletune.kernels.matmul.ascend.problem import Problem
-from tiletune.kernels.matmul.ascend.tasks import TaskTimes, task_times
+from tiletune.kernels.matmul.ascend.tasks import TaskTimes, double_buffered_us, task_times, total
 from tiletune.kernels.matmul.ascend.traffic import Misses
 from tiletune.kernels.space import Breakdown
 
@@ -72,8 +72,12 @@ def breakdown(p: Problem, config: Config) -> Breakdown:
     loaded_bytes, missed_bytes = _loaded_bytes(t), traffic.misses(p, c).total_bytes
     load_us = _step_load_us(p, t, missed_bytes / loaded_bytes)
     core_us = sum_of_kinds(tiles * _task_us(t, load_us))
-    per_step = {"MTE2": load_us, "MTE1": t.step_feed_us, "M": t.step_multiply_us}
-    pipes = {pipe: t.per_task(us) for pipe, us in per_step.items()} | {"FIX": t.store_us}
+    pipes = {
+        "MTE2": total(t.steps, load_us),
+        "MTE1": total(t.steps, total(t.slices.per_step, t.slices.feed_us)),
+        "M": total(t.steps, total(t.slices.per_step, t.slices.multiply_us)),
+        "FIX": t.store_us,
+    }
     pipe_us = {pipe: sum_of_kinds(tiles * us)[core_us.argmax()] for pipe, us in pipes.items()}
     # As in a profile, MTE2 counts as busy while it waits for the memory system.
     pipe_us["MTE2"] = max(pipe_us["MTE2"], memory_time(p, loaded_bytes, missed_bytes).item())
@@ -98,7 +102,7 @@ def breakdown(p: Problem, config: Config) -> Breakdown:
 
 
 def _loaded_bytes(t: TaskTimes) -> Times:
-    return sum_of_kinds(t.tiles * t.per_task(t.step_bytes))
+    return sum_of_kinds(t.tiles * total(t.steps, t.step_bytes))
 
 
 def _step_load_us(p: Problem, t: TaskTimes, miss_share: Any) -> Any:
@@ -107,17 +111,8 @@ def _step_load_us(p: Problem, t: TaskTimes, miss_share: Any) -> Any:
 
 
 def _task_us(t: TaskTimes, load_us: Times) -> Any:
-    """From one task's first multiply to the next task's.
-
-    Each step is multiplied while the next one is loaded into the other half of L1. With one
-    accumulator, the next task also waits for the store.
-    """
-    compute_us = t.step_compute_us
-    return (
-        np.maximum(load_us[0], compute_us[0]) * np.maximum(t.steps - 2, 0)
-        + np.maximum(load_us[1], compute_us[0]) * (t.steps > 1)
-        + np.maximum(load_us[0], compute_us[1] + t.store_us)
-    )
+    """Loads run on into the next task. With one accumulator, its multiplies wait for the store."""
+    return double_buffered_us(t.steps, load_us, t.slices.step_us, t.store_us)
 
 
 def _ends_us(
@@ -127,7 +122,8 @@ def _ends_us(
     the last load. Both are taken for a full tile."""
     rates, cores = cube.memory_rates(p.chip), np.minimum(tasks, p.chip.cube_cores)
     step_bytes, hit_us = t.step_bytes[:, 0, 0], t.step_load_us[:, 0, 0]
-    compute_us = t.step_compute_us[:, 0, 0]
+    compute_us = t.slices.step_us[:, 0, 0]
+    first_slice_us = np.minimum(t.slices.feed_us[0, 0, 0, 0], t.slices.multiply_us[0, 0, 0, 0])
 
     def load_us(miss_share: Any) -> tuple[Any, Any]:
         """On an idle chip, and with all cores loading at once."""
@@ -135,14 +131,14 @@ def _ends_us(
         byte_us = 1 / rates.l2_bytes_per_us + miss_share * _miss_us_per_byte(rates)
         return alone_us, np.maximum(alone_us, step_bytes * (cores * byte_us))
 
-    _, first_us = load_us(first_round_missed_bytes / (cores * t.per_task(step_bytes)))
+    _, first_us = load_us(first_round_missed_bytes / (cores * total(t.steps, step_bytes)))
     alone_us, crowded_us = load_us(traffic.cold_bytes(p) / loaded_bytes)
     finish_us = compute_us[1] + t.store_us[0, 0]
     # The last task has no next one to load for.
-    ends_us = first_us[0] + t.first_slice_us + np.minimum(finish_us - alone_us[0], 0.0)
+    ends_us = first_us[0] + first_slice_us + np.minimum(finish_us - alone_us[0], 0.0)
     # A short last load can end while the step before it is still being multiplied.
     unfinished_us = np.maximum(compute_us[0] - crowded_us[1], 0.0) * (t.steps > 1)
-    return np.maximum(ends_us, 0.0), unfinished_us + t.first_slice_us + finish_us
+    return np.maximum(ends_us, 0.0), unfinished_us + first_slice_us + finish_us
 
 
 def _miss_us_per_byte(rates: cube.MemoryRates) -> float:

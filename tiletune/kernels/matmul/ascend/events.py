@@ -74,15 +74,11 @@ class _Core:
         """Adds the slices of one step. `last` is the latest user of the accumulator."""
         p, add = self.p, self.simulation.add
         rows, columns = round_up(len(task.rows), BLOCK), round_up(len(task.columns), BLOCK)
-        feed_us = cube.feed_us_per_depth(p.chip, rows, columns, p.element_bytes)
-        multiply_us = cube.multiply_us_per_depth(p.chip, rows, columns, p.element_bytes)
-        issue_us, most = cube.instruction_us(p.chip), int(p.slice_depth(rows, columns))
-        depth = round_up(depth, p.k_block)
+        depth, most = round_up(depth, p.k_block), int(p.slice_depth(rows, columns))
         for start in range(0, depth, most):
-            length = min(most, depth - start)
-            free = self.l0.acquire()
-            fed = add(self.name, "MTE1", "move to L0", issue_us + length * feed_us, [loaded, free])
-            last = add(self.name, "M", "multiply", issue_us + length * multiply_us, [fed, last])
+            sizes = p.chip, rows, min(most, depth - start), columns, p.element_bytes
+            fed = add(self.name, "MTE1", "feed", cube.feed_us(*sizes), [loaded, self.l0.acquire()])
+            last = add(self.name, "M", "multiply", cube.multiply_us(*sizes), [fed, last])
             self.l0.release(last)
         self.l1.release(fed)
         return last

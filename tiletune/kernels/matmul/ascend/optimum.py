@@ -48,10 +48,11 @@ def output_tile_bound(p: Problem, c: Columns) -> Times:
     chip, element_bytes = p.chip, p.element_bytes
     m_loop, n_loop = p.loops(c["m0"], c["n0"])
     rows, columns = float(round_up(p.m, BLOCK)), float(round_up(p.n, BLOCK))
-    multiply = cube.multiply_us_per_depth(chip, rows, columns, element_bytes)
-    feed = cube.feed_us_per_depth(chip, rows * n_loop, columns * m_loop, element_bytes)
+    # As if a whole product were one instruction.
+    multiply_us = cube.multiply_us(chip, rows, p.k, columns, element_bytes)
+    feed_us = cube.feed_us(chip, rows * n_loop, p.k, columns * m_loop, element_bytes)
     cores = np.minimum(p.batch * m_loop * n_loop, chip.cube_cores)
-    core_us = np.maximum(multiply, feed) * (p.batch * p.k) / cores
+    core_us = np.maximum(multiply_us, feed_us) * p.batch / cores
     memory_us = memory_time(p, traffic.loaded_bytes(p, m_loop, n_loop), traffic.cold_bytes(p))
     bound: Times = cube.launch_us(chip, cores) + np.maximum(core_us, memory_us)
     return bound

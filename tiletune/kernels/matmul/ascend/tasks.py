@@ -13,6 +13,16 @@ from tiletune.kernels.limits import Times, round_up
 from tiletune.kernels.matmul.ascend.problem import BLOCK, Problem
 
 
+class Slices(NamedTuple):
+    """The multiplies of a step. Times of a slice have a further leading axis, [last slice?]."""
+
+    per_step: Times
+    feed_us: Times
+    multiply_us: Times
+    step_us: Times
+    """MTE1 and the cube together, overlapping as far as they can."""
+
+
 class TaskTimes(NamedTuple):
     tiles: Times
     """How many tiles of each kind the output has."""
@@ -21,17 +31,26 @@ class TaskTimes(NamedTuple):
     step_bytes: Times
     step_load_us: Times
     """MTE2, on an idle chip and with every load hitting L2."""
-    step_multiply_us: Times
-    step_feed_us: Times
-    step_compute_us: Times
-    """The cube and MTE1 together, overlapping as far as they can."""
+    slices: Slices
     store_us: Times
-    first_slice_us: Times
-    """What a full tile takes longer when MTE1 and the cube start idle, per config."""
 
-    def per_task(self, step_us: Times) -> Times:
-        total: Times = step_us[0] * (self.steps - 1) + step_us[1]
-        return total
+
+def total(count: Any, pieces: Any) -> Any:
+    """The sum over `count` pieces, given a full one and the last one."""
+    return pieces[0] * (count - 1) + pieces[1]
+
+
+def double_buffered_us(count: Any, fill_us: Any, use_us: Any, pause_us: Any = 0.0) -> Any:
+    """The period of a repeated run of `count` pieces, given the times of a full one and the last.
+
+    Each piece is used while the next fills the other buffer, so a short last piece has to wait
+    for full ones on the other pipe. `pause_us` follows the last use.
+    """
+    return (
+        np.maximum(fill_us[0], use_us[0]) * np.maximum(count - 2, 0)
+        + np.maximum(fill_us[1], use_us[0]) * (count > 1)
+        + np.maximum(fill_us[0], use_us[1] + pause_us)
+    )
 
 
 def task_times(p: Problem, m0: Any, k0: Any, n0: Any) -> TaskTimes:
@@ -42,30 +61,25 @@ def task_times(p: Problem, m0: Any, k0: Any, n0: Any) -> TaskTimes:
     rows, depths, steps = rows[:, None], depths[:, None, None], depth_counts[0] + 1
     depth_bytes = depths * float(element_bytes)
     fixed_us = (2 + p.bias / steps) * chip.cube.transfer_us
-
-    padded_rows, padded_columns = round_up(rows, BLOCK), round_up(columns, BLOCK)
-    padded_depths = round_up(depths, p.k_block).astype(np.float64)
-    multiply = cube.multiply_us_per_depth(chip, padded_rows, padded_columns, element_bytes)
-    feed = cube.feed_us_per_depth(chip, padded_rows, padded_columns, element_bytes)
-    slower, faster = np.maximum(multiply, feed), np.minimum(multiply, feed)
-    slice_depth = np.minimum(p.slice_depth(padded_rows, padded_columns), padded_depths)
-    slices = np.ceil(padded_depths / slice_depth)
-    issue_us = slices * cube.instruction_us(chip)
-    # Each slice's multiply overlaps the next one's move into L0, so a short last slice has to
-    # wait for a full one on the other pipe.
-    before_last = (slices - 1) * slice_depth
-    last_us = np.maximum(slower * (padded_depths - before_last), faster * slice_depth)
     return TaskTimes(
         tiles=p.batch * row_counts[:, None] * column_counts,
         steps=steps,
         step_bytes=(rows + columns) * depth_bytes,
         step_load_us=(rows * a_us + columns * b_us) * depth_bytes + fixed_us,
-        step_multiply_us=multiply * padded_depths + issue_us,
-        step_feed_us=feed * padded_depths + issue_us,
-        step_compute_us=slower * before_last + last_us + issue_us,
+        slices=_slices(
+            p, round_up(rows, BLOCK), round_up(depths, p.k_block), round_up(columns, BLOCK)
+        ),
         store_us=rows * (columns * (out_us * p.out_element_bytes)) + chip.cube.transfer_us,
-        first_slice_us=faster[0, 0] * slice_depth[0, 0, 0] + cube.instruction_us(chip),
     )
+
+
+def _slices(p: Problem, rows: Any, depths: Any, columns: Any) -> Slices:
+    full = np.minimum(p.slice_depth(rows, columns), depths).astype(np.float64)
+    count = np.ceil(depths / full)
+    lengths = np.array([full, depths - (count - 1) * full])
+    feed_us = cube.feed_us(p.chip, rows, lengths, columns, p.element_bytes)
+    multiply_us = cube.multiply_us(p.chip, rows, lengths, columns, p.element_bytes)
+    return Slices(count, feed_us, multiply_us, double_buffered_us(count, feed_us, multiply_us))
 
 
 def transfer_us_per_byte(p: Problem, rows: Any, depth: Any, columns: Any) -> tuple[Any, Any, Any]:

@@ -76,13 +76,13 @@ def _fetched_again(p: Problem, direction: Any, band_share: Any, rounds_per_band:
     held = np.where(direction, p.n, p.m) * depth_bytes
     swept = (p.m + p.n) * depth_bytes - held
     band_held, band_output = held * band_share, p.out_bytes / p.batch * band_share
-    # The held rows are used again a round later, and LRU keeps all of them or none.
+    # Tasks go through K in the same order, so LRU keeps all of a round for the next, or none.
     round_bytes = band_held + (swept + band_output) / rounds_per_band
-    held_again = np.where(round_bytes > l2_bytes, rounds_per_band - 1, 0.0)
+    overflows = round_bytes > l2_bytes
     # The next band runs backwards, and finds the end of the sweep still in L2.
     kept = np.minimum(np.maximum(l2_bytes - 2 * band_held, 0.0) / (swept + 2 * band_output), 1.0)
     later_bands = np.ceil(1 / band_share - 1e-9) - 1
-    return held * held_again + swept * later_bands * (1 - kept)
+    return held * (rounds_per_band - 1) * overflows + swept * later_bands * (1 - kept * ~overflows)
 
 
 def _fits_l2(p: Problem) -> bool:
