@@ -1,7 +1,10 @@
+import json
 import os
 import subprocess
 import sys
+import warnings
 from pathlib import Path
+from typing import NamedTuple
 
 import pytest
 from hypothesis import settings
@@ -46,3 +49,33 @@ def cli(tmp_path):
         return done
 
     return run
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    """As `cli`, but in this process, which is several times quicker. `.rows` parses the output."""
+    from tiletune.cli import main
+
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments, status=0, env=None):
+        with monkeypatch.context() as patch, warnings.catch_warnings():
+            patch.setattr(sys, "argv", ["tiletune", *map(str, arguments)])
+            for name, value in (env or {}).items():
+                patch.setenv(name, value)
+            with pytest.raises(SystemExit) as stop:
+                main()
+        done = Done(*capsys.readouterr())
+        assert (stop.value.code or 0) == status, done.stdout + done.stderr
+        return done
+
+    return run
+
+
+class Done(NamedTuple):
+    stdout: str
+    stderr: str
+
+    @property
+    def rows(self):
+        return json.loads(self.stdout)

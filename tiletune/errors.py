@@ -32,6 +32,12 @@ def warn(message: str) -> None:
     warnings.warn(message, TiletuneWarning, stacklevel=2)
 
 
+def missing_extra(what: str, extra: str) -> InputError:
+    return InputError(
+        f"{what} needs the {extra} extra. In tiletune's folder, run: pip install '.[{extra}]'"
+    )
+
+
 def shown(value: object, width: int = 80) -> str:
     """Quote a user's value for a message, cut short if it is long."""
     text = repr(value)

@@ -45,7 +45,7 @@ def make_app(names: Iterable[str] = COMMANDS) -> typer.Typer:
 
 
 def main() -> None:
-    warnings.simplefilter("default", TiletuneWarning)
+    warnings.simplefilter("always", TiletuneWarning)
     warnings.showwarning = _show_warning
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]

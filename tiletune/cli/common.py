@@ -60,6 +60,10 @@ Tp = Annotated[
     int | None, typer.Option(min=1, metavar="N", help="Tensor-parallel ranks of a model. Else 1.")
 ]
 Dtype = Annotated[str | None, typer.Option(metavar="TYPE", help="Overrides a model's dtype.")]
+Cluster = Annotated[
+    str | None,
+    typer.Option(metavar="ADDRESS", help="Run on this Dask scheduler, as in tcp://host:8786."),
+]
 ConfigText = Annotated[
     str | None,
     typer.Option(
@@ -139,7 +143,7 @@ def say_how_to_tune(
     else:
         commands = [request.arguments() for request in requests]
     if missed:
-        how = {outcome.answer.match for outcome in missed if outcome.answer}
+        how = {str(outcome.answer.match) for outcome in missed if outcome.answer}
         given = " or ".join(
             "the default" if one == "default" else "a neighbour's" for one in sorted(how)
         )

@@ -72,12 +72,13 @@ def list_command(
     kernel, fields = read_filter(words or (), own)
     own |= {kernel.name: kernel} if kernel else {}
     chip = environment.stored_device(device) if device else None
+    only = chip.name if chip else None
     store = common.store_at(db)
     if seeded:
-        _list_seeded(store.seeded(chip and chip.name)[:limit], as_json)
+        _list_seeded(store.seeded(only)[:limit], as_json)
         return
-    selection = managing.Selection(kernel and kernel.name, fields, evidence, stale, pinned)
-    contents = store.contents(chip and chip.name)
+    selection = managing.Selection(kernel.name if kernel else None, fields, evidence, stale, pinned)
+    contents = store.contents(only)
     listed = managing.select(contents, selection, Spaces(own, chip), sort)
     if as_json:
         common.print_json([one.as_json() for one in listed[:limit]])
@@ -151,10 +152,10 @@ def pin_command(
     for request, answer in ((one.request, one.answer) for one in outcomes if one.answer):
         with blamed_on(request.label):
             if remove:
-                records.append((managing.unpinned_record(store, space_of(answer)), None))
+                record = managing.unpinned_record(store, space_of(answer))
             else:
                 record = managing.pinned_record(store, space_of(answer), request.akg_key, config)
-                records.append((record, request.akg_key))
+        records.append((record, request.akg_key))
     for record, key in records:
         managing.overwrite(store, record, key)
     print("\n\n".join(map(outcome_block, querying.answer_all(store, requests, chip))))

@@ -7,7 +7,17 @@ import typer
 
 from tiletune import environment
 from tiletune.cli import common
-from tiletune.cli.common import AsJson, Context, Db, DeviceName, Dtype, MaybeWorkloads, Tokens, Tp
+from tiletune.cli.common import (
+    AsJson,
+    Cluster,
+    Context,
+    Db,
+    DeviceName,
+    Dtype,
+    MaybeWorkloads,
+    Tokens,
+    Tp,
+)
 from tiletune.devices.base import Device
 from tiletune.errors import InputError
 from tiletune.formats.request import Request
@@ -17,6 +27,7 @@ from tiletune.tuner import misses as logged
 from tiletune.tuner.job import Job
 from tiletune.tuner.outcome import Outcome
 from tiletune.tuner.settings import DEFAULT_TIMEOUT_S, Settings
+from tiletune.tuner.workers import Workers, open_workers
 
 
 def tune_command(
@@ -52,6 +63,10 @@ def tune_command(
         bool,
         typer.Option("--misses", help="Tune the logged misses. WORKLOADS may name kernel files."),
     ] = False,
+    jobs: Annotated[
+        int, typer.Option(min=1, max=256, metavar="N", help="Local processes to search in.")
+    ] = 1,
+    cluster: Cluster = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="List the workloads, and tune nothing.")
     ] = False,
@@ -86,11 +101,12 @@ def tune_command(
     if dry_run:
         _list_workloads(targets, as_json)
         return
-    outcomes = [
-        outcome
-        for requests, chip in targets
-        for outcome in run_job(store, chip, requests, settings)
-    ]
+    with open_workers(jobs, cluster) as workers:
+        outcomes = [
+            outcome
+            for requests, chip in targets
+            for outcome in run_job(store, chip, requests, settings, workers)
+        ]
     if misses:
         logged.clear(store, outcomes)
     if as_json:
@@ -101,7 +117,11 @@ def tune_command(
 
 
 def run_job(
-    store: Store, device: Device, requests: Sequence[Request], settings: Settings
+    store: Store,
+    device: Device,
+    requests: Sequence[Request],
+    settings: Settings,
+    workers: Workers | None = None,
 ) -> list[Outcome]:
     """With progress on stderr. The outcomes come in the order of the requests."""
     job = Job(store, device, requests, settings)
@@ -109,7 +129,7 @@ def run_job(
     try:
         with JobProgress(len(requests)) as progress:
             job.on_trial = progress.on_trial
-            for position, outcome in job.run():
+            for position, outcome in job.run(workers):
                 outcomes[position] = outcome
                 progress.advance()
     except KeyboardInterrupt:

@@ -5,7 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import Sequence
 from types import TracebackType
-from typing import Self
+from typing import NamedTuple, Self
 
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
@@ -17,7 +17,7 @@ from tiletune.tuner import measuring
 from tiletune.tuner.outcome import Outcome
 
 _LOG_EVERY_S = 5.0
-_HEAVIEST = 5
+_HEAVIEST = 3
 
 
 class JobProgress:
@@ -93,30 +93,44 @@ def print_ranges(outcomes: Sequence[Outcome]) -> None:
         print(wrapped(f"{line}. tiletune build makes its dispatch table.", rest="    "), end="\n\n")
 
 
+class _Share(NamedTuple):
+    """One layer's part of a step."""
+
+    tuned_us: float
+    default_us: float
+    layer: str
+    evidence: str
+
+
 def print_steps(outcomes: Sequence[Outcome]) -> None:
     """A model's time per step, with each kernel weighted by how often it runs."""
     steps = defaultdict(list)
     for one in outcomes:
         use, answer = one.request.use, one.answer
         if use and answer and answer.time_us:
-            before_us = use.per_step * (answer.default_time_us or answer.time_us)
-            part = (use.per_step * answer.time_us, before_us, use.layer, answer.time_evidence)
-            steps[one.request.source, use.tokens].append(part)
-    rows = []
-    for (_, tokens), parts in steps.items():
-        after_us, before_us = (sum(part[index] for part in parts) for index in (0, 1))
-        heaviest = sorted(parts, reverse=True)[:_HEAVIEST]
-        matter = [
-            f"{part[2]} {part[0] / after_us:.0%}" for part in heaviest if part[0] > after_us / 20
-        ]
-        kinds = "\n".join(sorted({str(part[3]) for part in parts}))
-        times = (microseconds(before_us), microseconds(after_us), gain(after_us, before_us))
-        rows.append([tokens, *times, kinds, ", ".join(matter)])
-    if rows:
+            times = answer.time_us, answer.default_time_us or answer.time_us
+            tuned_us, default_us = (use.per_step * time_us for time_us in times)
+            share = _Share(tuned_us, default_us, use.layer, str(answer.time_evidence))
+            steps[one.request.source, use.tokens].append(share)
+    if steps:
         print(wrapped("Time per step on one rank, without communication or skipped layers"))
         columns = ["tokens", "default us", "tuned us", "gain", "evidence", "where the time goes"]
+        rows = ([tokens, *_step_cells(shares)] for (_, tokens), shares in steps.items())
         tables.print_table(columns, rows, numeric=",".join(columns[:4]))
         print()
+
+
+def _step_cells(shares: Sequence[_Share]) -> list[str]:
+    tuned_us = sum(share.tuned_us for share in shares)
+    default_us = sum(share.default_us for share in shares)
+    heaviest = sorted(shares, reverse=True)[:_HEAVIEST]
+    return [
+        microseconds(default_us),
+        microseconds(tuned_us),
+        gain(tuned_us, default_us),
+        "\n".join(sorted({share.evidence for share in shares})),
+        ", ".join(f"{share.layer} {share.tuned_us / tuned_us:.0%}" for share in heaviest),
+    ]
 
 
 def print_requests(requests: Sequence[Request]) -> None:

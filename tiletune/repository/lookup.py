@@ -27,8 +27,9 @@ def lookup(store: Store, space: Space, key: Key | None, neighbours: bool = True)
 def default_answer(space: Space) -> Answer:
     config = space.default()
     time_us = space.predict_one(config)
-    evidence = None if time_us is None else "predicted"
-    return Answer(space, config, "default", evidence, time_us, time_us)
+    return Answer(
+        space, config, "default", None if time_us is None else "predicted", time_us, time_us
+    )
 
 
 def record_answer(record: Record, space: Space) -> Answer:

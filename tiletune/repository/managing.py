@@ -21,7 +21,7 @@ class Listed(NamedTuple):
 
     @property
     def stale(self) -> bool | None:
-        return self.space and is_stale(self.record, self.space)
+        return is_stale(self.record, self.space) if self.space else None
 
     @property
     def fields(self) -> Mapping[str, Any]:

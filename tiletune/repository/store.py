@@ -146,7 +146,7 @@ class Store:
                 subject or (),
             )
             return [
-                Run(Subject(*name[:3]), *name[3:], [rows.trial(row[5:]) for row in run])
+                Run(Subject(*name[:3]), name[3], name[4], [rows.trial(row[5:]) for row in run])
                 for name, run in groupby(found, key=lambda row: row[:5])
             ]
 

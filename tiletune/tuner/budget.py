@@ -40,7 +40,7 @@ def _time_shares(
     """Each token count weighs the same, or one long prefill would take the whole budget."""
     steps: dict[int, dict[Workload, float]] = defaultdict(lambda: defaultdict(float))
     for request in requests:
-        if request.use is not None and request.workload in spaces:
+        if request.use and request.workload and request.workload in spaces:
             space = spaces[request.workload]
             time_us = space.predict_one(space.default()) or 1.0
             steps[request.use.tokens][space.workload] += request.use.per_step * time_us

@@ -9,6 +9,7 @@ from tiletune.kernels.limits import Columns, Config, config_at, count, take
 from tiletune.kernels.space import Breakdown, Space
 from tiletune.repository.answer import Answer, space_of
 from tiletune.repository.lookup import predicted_pair
+from tiletune.repository.records import Evidence
 from tiletune.tuner.outcome import Outcome
 
 _CHUNK = 50_000  # configs in one call of the model, which bounds its memory
@@ -46,7 +47,7 @@ def with_config(outcome: Outcome, text: str) -> Outcome:
     if config == outcome.answer.config and outcome.answer.match == "exact":
         return outcome
     time_us, default_us = predicted_pair(space, config)
-    evidence = None if time_us is None else "predicted"
+    evidence: Evidence | None = None if time_us is None else "predicted"
     return outcome._replace(answer=Answer(space, config, None, evidence, time_us, default_us))
 
 

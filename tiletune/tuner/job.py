@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from functools import partial
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from tiletune.devices.base import Device
 from tiletune.errors import InputError, TuningError
@@ -24,24 +24,7 @@ from tiletune.tuner.command_runner import command_runner
 from tiletune.tuner.outcome import Outcome, Status, open_space
 from tiletune.tuner.predicting import predict_best, strategy_label
 from tiletune.tuner.settings import Settings
-
-
-class Workers(Protocol):
-    """Where searches run. Only the job's own process writes the repository."""
-
-    def map(self, function: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[Any]:
-        """Results in the order of the items."""
-
-    def pool(self, device: Device) -> measuring.Pool | None:
-        """Where the trials of one workload run; None for this process."""
-
-
-class InProcess:
-    def map(self, function: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[Any]:
-        return map(function, items)
-
-    def pool(self, device: Device) -> measuring.Pool | None:
-        return None
+from tiletune.tuner.workers import Workers
 
 
 class _Task(NamedTuple):
@@ -80,9 +63,10 @@ class Job:
 
     def run(self, workers: Workers | None = None) -> Iterator[tuple[int, Outcome]]:
         """Each request's position and outcome, once its result is stored."""
-        workers = workers or InProcess()
+        workers = workers or Workers()
         yield from self._unfit.items()
-        to_predict, to_measure = [], []
+        to_predict: list[_Task] = []
+        to_measure: list[_Task] = []
         for task in self._tasks:
             if reason := self._reason_to_keep(task):
                 yield from self._finish(task, "kept", reason)
@@ -174,7 +158,8 @@ class Job:
                 should_stop=self.should_stop,
                 pool=workers.pool(self.device),
             )
-        if not result.runs and stored.evidence == "measured" and not stored.stale:
+        is_stored = stored.evidence == "measured" and stored.config == result.config
+        if is_stored and not result.runs and not stored.stale:
             return self._finish(task, "kept", "already measured")
         record = Record(
             self._subject(task),

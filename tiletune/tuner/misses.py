@@ -18,7 +18,7 @@ def targets(
 ) -> list[tuple[list[Request], Device]]:
     """The misses of one device, or of each, the most frequent first."""
     by_device = defaultdict(list)
-    for miss in store.misses(only and only.name):
+    for miss in store.misses(only.name if only else None):
         by_device[miss.device].append(request_of(miss, own))
     return [(requests, only or devices.named(name)) for name, requests in by_device.items()]
 

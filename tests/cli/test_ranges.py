@@ -1,0 +1,57 @@
+import subprocess
+
+import tiletune
+from tests.samples import OWN_KERNEL, write
+
+SIZES = range(16, 641, 16)
+RANGE = ("matmul", "m=16..640:16", "k=256", "n=2048")
+WALK = """
+#include <stdio.h>
+#include "dispatch.h"
+int main(void) {
+    for (long long m = 0; m <= 700; m++) {
+        const tiletune_tiling *t = tiletune_dispatch(m);
+        if (t) printf("%lld m0=%lld,k0=%lld,n0=%lld,swizzlCount=%lld,swizzlDirect=%lld\\n",
+                      m, t->m0, t->k0, t->n0, t->swizzlCount, t->swizzlDirect);
+    }
+    return 0;
+}
+"""
+
+
+def test_the_compiled_table_keeps_every_size_within_the_loss(run, tmp_path):
+    best_us = {row["workload"]["m"]: row["time_us"] for row in run("tune", *RANGE, "--json").rows}
+    run("build", *RANGE, "--emit", "header", "--max-loss", "4%", "-o", "dispatch.h")
+    write(tmp_path / "walk.c", WALK)
+    subprocess.run(["cc", "-Wall", "-Werror", "walk.c", "-o", "walk"], check=True)
+    lines = subprocess.run(["./walk"], capture_output=True, text=True, check=True).stdout
+    served = {int(size): config for size, config in map(str.split, lines.splitlines())}
+    assert list(served) == list(range(16, 641))
+    for m in SIZES:
+        work = tiletune.workload("matmul", m=m, k=256, n=2048)
+        space = work.definition.space(work, tiletune.devices.find("ascend910b2"))
+        config = space.parse_config(served[m])
+        assert space.refusal(config) is None
+        assert space.predict_one(config) <= best_us[m] * 1.04
+    counts = [len(run("build", *RANGE, "--max-loss", loss).rows["entries"]) for loss in (0, 4, 900)]
+    assert counts[0] > counts[1] > counts[2] == 1
+
+
+def test_measured_sizes_get_the_fewest_entries_that_their_trials_allow(run, tmp_path):
+    toy = write(tmp_path / "toy.toml", OWN_KERNEL)
+    # Tile 2 is never the best at 65, but it is near enough to bridge 64 and 66.
+    times = {64: {2: 10}, 65: {4: 10, 2: 10.3}, 66: {2: 10}, 67: {8: 10, 2: 11}}
+    for n, known in times.items():
+        work = tiletune.workload(toy, n=n)
+        tiletune.tune(
+            work, "cpu", measure=lambda config, known=known: known.get(config["tile"], 50)
+        )
+    table = run("build", toy, "n=64..67", "--device", "cpu").rows
+    entries = [(one["first"], one["last"], one["config"]["tile"]) for one in table["entries"]]
+    assert (entries, table["loss_evidence"]) == ([(64, 66, 2), (67, 67, 8)], ["measured"])
+
+
+def test_an_untuned_range_says_so(run):
+    done = run("build", "matmul", "m=1..40", "k=64", "n=64")
+    assert done.rows["untuned_sizes"] == 40
+    assert "tiletune tune matmul m=1..40 k=64 n=64" in done.stderr
