@@ -2,8 +2,8 @@
 
 Every pair from one sweep of vector_tiled.csv counts that differs by over 5%, and only in what the
 elementwise model has: tile, buffers, cores, and row pitch. A copy or a read is modelled as
-`-x`, which keeps its two loops. Loads into L1 belong to the cube, and L2 bypass, repeated passes and the order of reads are
-no parameters of ours.
+`-x`, which keeps its two loops. Loads into L1 belong to the cube, and L2 bypass, repeated passes
+and the order of reads are no parameters of ours.
 """
 
 import dataclasses

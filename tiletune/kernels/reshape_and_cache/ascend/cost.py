@@ -16,8 +16,10 @@ from tiletune.kernels.space import Breakdown
 
 def time_us(chip: AscendChip, rows: Rows, tile: Any, burst: Any) -> Times:
     cores = np.minimum(ceil_div(rows.tokens, tile), chip.vector_cores)
-    busiest_us = _core_us(chip, rows, tile, burst, core=0)
-    times: Times = vector.kernel_us(chip, cores, busiest_us, _memory_us(chip, rows))
+    # All cores start and end together, so the memory idles meanwhile.
+    pause_us = _pause_us(chip, rows, np.minimum(tile, rows.tokens), burst)
+    busiest_us = _core_us(chip, rows, tile, burst, core=0) - pause_us
+    times: Times = pause_us + vector.kernel_us(chip, cores, busiest_us, _memory_us(chip, rows))
     return times
 
 
@@ -76,7 +78,7 @@ def _core_us(chip: AscendChip, rows: Rows, tile: Any, burst: Any, core: Any) -> 
 
 
 def _block_us(chip: AscendChip, rows: Rows, tokens: Any, burst: Any) -> Any:
-    """One block with the memory to itself. It first waits for its arguments and its slots."""
+    """One block with the memory to itself."""
     latency_us = chip.vector.latency_us
     piece = rows.row_bytes / rows.pieces
 
@@ -88,7 +90,14 @@ def _block_us(chip: AscendChip, rows: Rows, tokens: Any, burst: Any) -> Any:
         return np.maximum(stores_us, held_us / rows.buffers) * (count > 0)
 
     full, rest = np.divmod(tokens, burst)
-    total_us = 2 * latency_us + 2 * rows.pieces * (full * period_us(burst) + period_us(rest))
-    if rows.buffers > 1:  # nothing overlaps the first load, or the end of the last store
-        total_us += 2 * latency_us + vector.transfer_us(chip, np.minimum(tokens, burst) * piece)
-    return total_us * (tokens > 0)
+    copying_us = 2 * rows.pieces * (full * period_us(burst) + period_us(rest))
+    return (_pause_us(chip, rows, tokens, burst) + copying_us) * (tokens > 0)
+
+
+def _pause_us(chip: AscendChip, rows: Rows, tokens: Any, burst: Any) -> Any:
+    """A block waits for its arguments and its slots. With several buffers, nothing overlaps its
+    first load or the end of its last store either."""
+    if rows.buffers == 1:
+        return 2 * chip.vector.latency_us
+    first_bytes = np.minimum(tokens, burst) * (rows.row_bytes / rows.pieces)
+    return 4 * chip.vector.latency_us + vector.transfer_us(chip, first_bytes)

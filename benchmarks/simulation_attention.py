@@ -1,0 +1,62 @@
+"""The fast models of attention and the cache write against the simulation. All are predictions.
+
+Attention is simulated over its whole space. The cache write is simulated on a uniform sample,
+which gives the rank correlation, and on the model's favourite for each number of cores.
+"""
+
+import numpy as np
+from published import chip, workload
+
+from tiletune.kernels.limits import config_at
+
+SAMPLE = 60
+ATTENTION = [  # sequences, heads, KV heads, context
+    (6, 16, 4, 700),
+    (8, 32, 8, 1024),
+    (1, 32, 8, 2048),
+    (4, 32, 32, 512),
+    (16, 28, 4, 512),
+    (32, 16, 1, 512),
+    (3, 40, 8, 100),
+    (24, 12, 12, 300),
+]
+CACHE_WRITES = [(64, 8), (300, 2), (512, 32), (1024, 8), (2048, 1)]  # tokens, heads
+
+
+def ranks(values):
+    _, which, ties = np.unique(values.round(6), return_inverse=True, return_counts=True)
+    return (np.cumsum(ties) - ties / 2)[which]
+
+
+def favourites(space):
+    (configs,) = space.contenders()
+    best = {}
+    for row in np.argsort(space.cost(configs), kind="stable"):
+        config = config_at(configs, row)
+        best.setdefault(config[space.parameters[0]], config)
+    return list(best.values())
+
+
+def compare(work):
+    space = work.definition.space(work, chip())
+    configs = space.configs()
+    fast_us = space.cost(configs)
+    sample = np.random.default_rng(0).permutation(len(fast_us))[:SAMPLE]
+    slow_us = np.array([space.simulate(config_at(configs, row)).time_us for row in sample])
+    liked_us = [space.simulate(config).time_us for config in favourites(space)]
+    excess = liked_us[0] / min(*liked_us, *slow_us) - 1
+    correlation = np.corrcoef(ranks(fast_us[sample]), ranks(slow_us))[0, 1]
+    print(f"{excess:9.1%} {correlation:11.3f}  {work}", flush=True)
+
+
+def main():
+    print("over best correlation  (targets: 3% and 0.95)")
+    for sequences, heads, kv_heads, context in ATTENTION:
+        sizes = {"num_tokens": sequences, "num_heads": heads, "kv_heads": kv_heads}
+        compare(workload("paged_attention", **sizes, context=context, head_size=128))
+    for tokens, heads in CACHE_WRITES:
+        compare(workload("reshape_and_cache", num_tokens=tokens, num_heads=heads, head_size=128))
+
+
+if __name__ == "__main__":
+    main()
