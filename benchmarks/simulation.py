@@ -32,8 +32,8 @@ CASES = [
     ("ascend910b2", None, "m=200 k=512 n=640 dtype=float32"),
     ("ascend310p3", None, "m=256 k=1024 n=768 a_format=nz b_format=nz"),
     ("ascend950pr", None, "m=640 k=768 n=1000"),
-    ("ascend910b2", 4, "m=1024 k=512 n=2048 trans_b=true"),
-    ("ascend310p3", 2, "m=1024 k=512 n=1024 a_format=nz b_format=nz"),
+    ("ascend910b2", 1, "m=640 k=256 n=1280 trans_b=true"),
+    ("ascend310p3", 1, "m=512 k=512 n=1024 a_format=nz b_format=nz"),
 ]
 
 

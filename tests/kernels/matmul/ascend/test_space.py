@@ -1,4 +1,5 @@
 import itertools
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -69,6 +70,28 @@ def test_candidates_stand_for_every_legal_config(found):
     tried = (config(*values) for values in itertools.product(tiles, tiles, tiles, counts, (0, 1)))
     legal = found.legal(columns_of(*tried))
     assert set(found.cost(legal)) == set(found.cost(listed))
+
+
+def test_removed_by_limit_agrees_with_refusing_each_config():
+    device = chip(cube_cores=2, l0a_bytes=4096, l0b_bytes=6144, l0c_bytes=8192, l1_bytes=16384)
+    found, expected = space(device, m=120, k=100, n=128), Counter()
+    for m0, k0, n0 in itertools.product(range(16, 129, 16), range(16, 113, 16), range(16, 129, 16)):
+        swizzles = min(-(-120 // m0), 2) + min(-(-128 // n0), 2)
+        expected[str(found.refusal(config(m0, k0, n0))).partition(":")[0]] += swizzles
+    size, removed = found.removed_by_limit()
+    assert size == expected.total()
+    assert expected.pop("None") == count(found.configs())
+    assert {name: number for name, number in removed.items() if number} == expected
+    assert len(expected) == 4
+
+
+def test_buffers_hold_both_halves():
+    assert space(m=512, k=512, n=512).buffers(config(128, 256, 256)) == {
+        "L1": (393216, 524288),
+        "L0A": (32768, 65536),
+        "L0B": (65536, 65536),
+        "L0C": (131072, 131072),
+    }
 
 
 def test_plan_of_a_ragged_problem():

@@ -10,8 +10,8 @@ import numpy as np
 
 from tiletune import bounds
 from tiletune.errors import InputError
-from tiletune.kernels.limits import Columns, ceil_div, take
-from tiletune.kernels.matmul.ascend.problem import ACCUMULATOR_BYTES, BLOCK, Problem
+from tiletune.kernels.limits import Columns, ceil_div, grid, round_up, take
+from tiletune.kernels.matmul.ascend.problem import ACCUMULATOR_BYTES, BLOCK, L1_LIMIT, Problem
 
 
 def output_tiles(p: Problem) -> Columns:
@@ -46,6 +46,27 @@ def with_swizzles(p: Problem, c: Columns) -> Columns:
     direction = (number > by_rows[which]).astype(np.int64)
     swizzles = {"swizzlCount": number - direction * by_rows[which], "swizzlDirect": direction}
     return take(c, which) | swizzles
+
+
+def removed_by_limit(p: Problem) -> tuple[int, dict[str, int]]:
+    """The size of the plain grid, and how many of its configs each limit is the first to remove.
+
+    Each side of the grid ends at the problem's size, or where it alone would fill L0C or L1.
+    """
+    longest = p.chip.l0c_bytes // (ACCUMULATOR_BYTES * BLOCK)
+    m0, n0 = (np.arange(BLOCK, min(round_up(s, BLOCK), longest) + 1, BLOCK) for s in (p.m, p.n))
+    c = grid(m0=m0, n0=n0)
+    depths = min(p.deepest_k0(BLOCK, BLOCK) // p.k_block, ceil_div(p.k, p.k_block))
+    _, swizzles = swizzle_counts(p, c)
+    left = depths * swizzles
+    size, removed = int(left.sum()), {}
+    for limit in p.tile_limits(c["m0"], p.k_block, c["n0"]):
+        kept = left * limit.holds()
+        if limit.name == L1_LIMIT:  # the only one that depends on k0
+            fitting = np.maximum(p.deepest_k0(c["m0"], c["n0"]), 0) // p.k_block
+            kept = np.minimum(kept, fitting * swizzles)
+        removed[limit.name], left = int((left - kept).sum()), kept
+    return size, removed
 
 
 def _count_up(counts: Any) -> tuple[Any, Any]:

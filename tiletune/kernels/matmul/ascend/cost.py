@@ -62,8 +62,9 @@ def memory_time(p: Problem, loaded_bytes: Any, missed_bytes: Any) -> Any:
 
 def sum_of_kinds(values: Times) -> Times:
     """Adds in a fixed order, so that a config's result does not depend on its company."""
-    total: Times = (values[0, 0] + values[0, 1]) + (values[1, 0] + values[1, 1])
-    return total
+    by_column = values[0] + values[1]
+    both: Times = by_column[0] + by_column[1]
+    return both
 
 
 def breakdown(p: Problem, config: Config) -> Breakdown:
@@ -84,11 +85,6 @@ def breakdown(p: Problem, config: Config) -> Breakdown:
     stretch = max(pipe_us["MTE2"] / core_us.max(), 1.0)
     peak_macs = cube.macs_per_cycle(chip, p.element_bytes) * chip.clock_mhz * chip.cube_cores
     compulsory_bytes = p.a_bytes + p.b_bytes + p.out_bytes
-    from_gm_bytes = traffic.cold_bytes(p) + traffic.written_back_bytes(p)
-    nominal = cube.memory_rates(chip)._replace(
-        l2_bytes_per_us=chip.l2_bytes_per_us, gm_bytes_per_us=chip.gm_bytes_per_us
-    )
-    least_us = nominal.shared_us(compulsory_bytes - from_gm_bytes, from_gm_bytes)
     return Breakdown(
         pipe_us={pipe: float(us) for pipe, us in pipe_us.items()},
         core_us=(core_us * stretch).tolist(),
@@ -97,8 +93,15 @@ def breakdown(p: Problem, config: Config) -> Breakdown:
         operations=2.0 * p.batch * p.m * p.k * p.n,
         compulsory_bytes=compulsory_bytes,
         peak_operations_per_us=2 * peak_macs,
-        peak_bytes_per_us=compulsory_bytes / least_us,
+        peak_bytes_per_us=compulsory_bytes / _least_memory_us(p),
     )
+
+
+def _least_memory_us(p: Problem) -> float:
+    """For the roofline: each input read once, from where it starts, at the chip's full rates."""
+    cold_bytes = traffic.cold_bytes(p)
+    l2_us = (p.a_bytes + p.b_bytes - cold_bytes) / p.chip.l2_bytes_per_us
+    return l2_us + (cold_bytes + traffic.written_back_bytes(p)) / p.chip.gm_bytes_per_us
 
 
 def _loaded_bytes(t: TaskTimes) -> Times:

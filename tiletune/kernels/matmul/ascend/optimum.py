@@ -89,7 +89,8 @@ def _fairest_deal(cores: int, tiles: Times, task_us: Times) -> Times:
     longest_us = rounds * full_us - np.minimum(shared_us, rounds * saved_us.max(axis=(0, 1)))
     # And some core gets its share, rounded up, of the tiles that save nothing.
     full_tiles = sum_of_kinds(tiles * (saved_us == 0))
-    return np.maximum(np.maximum(mean_us, longest_us), np.ceil(full_tiles / cores) * full_us)
+    bound: Times = np.max([mean_us, longest_us, np.ceil(full_tiles / cores) * full_us], axis=0)
+    return bound
 
 
 def _in_rising_order(bounds: Times, first: int, most: int) -> Iterator[np.ndarray]:

@@ -17,6 +17,7 @@ from tiletune.kernels.limits import Limit, round_up
 
 BLOCK = 16
 ACCUMULATOR_BYTES = 4
+L1_LIMIT = "L1 half"
 
 # ATB's int8 kernel keeps this much of each L1 half for the bias and scales of 256 columns.
 INT8_RESERVED_BYTES = 6144
@@ -73,7 +74,7 @@ class Problem:
         yield Limit("n0 block", "n0", n0, "multiple of", BLOCK)
         yield Limit("L0C", "4*m0*n0", ACCUMULATOR_BYTES * m0 * n0, "<=", chip.l0c_bytes, "bytes")
         used = self.l1_half_bytes(m0, k0, n0)
-        yield Limit("L1 half", self._l1_formula(), used, "<=", chip.l1_bytes // 2, "bytes")
+        yield Limit(L1_LIMIT, self._l1_formula(), used, "<=", chip.l1_bytes // 2, "bytes")
         # The shortest slice has to fit.
         depth = self.k_block * self.element_bytes
         yield Limit("L0A half", f"{depth}*m0", depth * m0, "<=", chip.l0a_bytes // 2, "bytes")

@@ -73,6 +73,20 @@ class PingPongSpace(Space):
             "l0cBytes": ACCUMULATOR_BYTES * m0 * n0,
         }
 
+    def buffers(self, config: Config) -> Mapping[str, tuple[int, int]]:
+        plan, chip = self.plan(config), self.problem.chip
+        return {
+            "L1": (plan["l1Bytes"], chip.l1_bytes),
+            "L0A": (plan["l0aBytes"], chip.l0a_bytes),
+            "L0B": (plan["l0bBytes"], chip.l0b_bytes),
+            "L0C": (plan["l0cBytes"], chip.l0c_bytes),
+        }
+
+    def removed_by_limit(self) -> tuple[int, dict[str, int]]:
+        default_is_extra = not self._is_listed(self.default())
+        size, removed = candidates.removed_by_limit(self.problem)
+        return size + default_is_extra, removed
+
     def cost(self, columns: Columns) -> Times:
         return cost.cost(self.problem, columns)
 

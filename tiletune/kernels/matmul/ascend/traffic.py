@@ -81,7 +81,7 @@ def _fetched_again(p: Problem, direction: Any, band_share: Any, rounds_per_band:
     overflows = round_bytes > l2_bytes
     # The next band runs backwards, and finds the end of the sweep still in L2.
     kept = np.minimum(np.maximum(l2_bytes - 2 * band_held, 0.0) / (swept + 2 * band_output), 1.0)
-    later_bands = np.ceil(1 / band_share - 1e-9) - 1
+    later_bands = np.ceil(1 / band_share - 1e-9) - 1  # a whole number must not round up
     return held * (rounds_per_band - 1) * overflows + swept * later_bands * (1 - kept * ~overflows)
 
 
