@@ -4,9 +4,12 @@ The rates are round figures from one core of an AMD EPYC (Zen 4), by `benchmarks
 They rank configs; only a measurement says how long one takes on another CPU.
 """
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike, NDArray
 
 from tiletune.devices.cpu.description import CpuDevice
 from tiletune.kernels.limits import ceil_div
@@ -38,6 +41,17 @@ def transfer_us(device: CpuDevice, moved_bytes: Any, footprint_bytes: Any) -> An
 def in_l2(device: CpuDevice, footprint_bytes: Any) -> Any:
     """Half of it is left to everything else, and to conflicts between lines."""
     return footprint_bytes <= device.l2_bytes // 2
+
+
+def can_stream(device: CpuDevice) -> bool:
+    """Whether we know its stores that bypass the caches."""
+    return device.isa.startswith("avx")
+
+
+def aligned_empty(shape: Sequence[int], dtype: DTypeLike = np.float32) -> NDArray[Any]:
+    """An array that starts on a cache line, as stores that bypass the caches need."""
+    spare = np.empty(math.prod(shape) * np.dtype(dtype).itemsize + 64, np.uint8)
+    return np.ndarray(shape, dtype, spare, -spare.ctypes.data % 64)
 
 
 def workers(device: CpuDevice, moved_bytes: float, instructions: float = 0) -> int:

@@ -57,6 +57,7 @@ class Elementwise(Kernel):
             "columns": "width of a task along the innermost loop, unless that is reduced",
             "unroll": "vectors in one step of the innermost loop",
             "prefetch": "1: data is fetched ahead during the arithmetic",
+            "stream": "1: results bypass the CPU's caches (x86)",
         },
     }
 

@@ -9,7 +9,7 @@ CASES = {
     "outer product": (1, "a*b+c", {"a": "5x1x19", "b": "7x1", "c": 1}),
     "softmax": (1, "softmax(x*0.5+m)", {"x": "3x5x131", "m": "3x1x131"}),
     "column softmax": (1, "softmax(x, axis=1)", {"x": "2x150x37"}),
-    "long softmax": (1, "softmax(x)", {"x": "2x3001"}),
+    "long softmax": (1, "softmax(x)", {"x": "13x5001"}),
     "layer norm": (
         1,
         "m = mean(x, axis=-1, keepdims=True); d = x - m;"
@@ -49,7 +49,7 @@ CASES = {
     "unrelated": (2, "x + 1, y", {"x": "3x19", "y": 5}),
 }
 
-SMALL_TASKS = {"tile": 64, "columns": 16, "unroll": 2, "prefetch": 1}
+SMALL_TASKS = {"tile": 64, "columns": 16, "unroll": 2, "prefetch": 1, "stream": 0}
 
 
 def space_of(expr, shapes, device=None):

@@ -1,12 +1,17 @@
 """The Python function around a compiled elementwise kernel."""
 
+import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from tiletune.devices.cpu.binding import Argument, Call
+from tiletune.devices.cpu.streaming import aligned_empty
 from tiletune.errors import InputError, unknown
+
+_WORTH_ALIGNING = 2**16  # elements; it takes two microseconds
 
 
 def function(
@@ -14,7 +19,7 @@ def function(
 ) -> Callable[..., Any]:
     names = [one.name for one in operands]
     scalars = [at for at, one in enumerate(operands) if one.shape == (1,) and one.role == "in"]
-    fresh: list[Any] = [(one.shape, np.dtype(one.dtype)) for one in results]
+    allocators = list(map(_allocator, results))
 
     def elementwise(*given: Any, out: Any = None, **named: Any) -> Any:
         arrays = (
@@ -24,16 +29,22 @@ def function(
             if isinstance(arrays[at], int | float | np.floating | np.integer | np.bool):
                 arrays[at] = np.array([arrays[at]], operands[at].dtype)
         if out is None:
-            outputs = [np.empty(*one) for one in fresh]
+            outputs = [allocate() for allocate in allocators]
         else:
             outputs = list(out) if isinstance(out, tuple | list) else [out]
             if len(outputs) != len(results):
-                raise InputError(f"out has {len(outputs)} arrays for {len(results)} results")
+                raise InputError(f"out needs {len(results)} arrays, and has {len(outputs)}")
         call(*arrays, *outputs)
         return outputs[0] if len(outputs) == 1 else tuple(outputs) or None
 
     elementwise.__doc__ = f"Takes {', '.join(names)} in that order or by name, and optionally out."
     return elementwise
+
+
+def _allocator(result: Argument) -> Callable[[], Any]:
+    shape = tuple(map(int, result.shape))
+    empty: Any = aligned_empty if math.prod(shape) >= _WORTH_ALIGNING else np.empty
+    return partial(empty, shape, np.dtype(result.dtype))
 
 
 def _bind(names: list[str], given: Sequence[Any], named: dict[str, Any]) -> list[Any]:

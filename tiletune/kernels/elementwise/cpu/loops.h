@@ -40,6 +40,23 @@ INLINE void put_float32(float *to, int64_t stride, int n, vec v) {
     }
 }
 
+// Past the caches, which spares reading each line before it is written. It takes an aligned array.
+INLINE void stream_float32(float *to, int64_t stride, int n, vec v) {
+#ifdef X86
+    if (n == LANES && (uintptr_t)to % sizeof v == 0) {
+        __asm__("vmovntps %1, %0" : "=m"(*(unaligned_vec *)to) : "v"(v));
+        return;
+    }
+#endif
+    put_float32(to, stride, n, v);
+}
+
+INLINE void finish_streaming(void) {
+#ifdef X86
+    __asm__ volatile("sfence" ::: "memory");
+#endif
+}
+
 INLINE void put_bool(uint8_t *to, int64_t stride, int n, vec v) {
     bytes narrow = __builtin_convertvector(__builtin_convertvector(v, ivec), bytes);
     if (stride > 1)
@@ -55,18 +72,23 @@ INLINE void fetch(const float *at, int64_t ahead) {
 
 typedef vec combiner(vec, vec);
 
-// A reduction along the lanes has a running result for each copy in a step.
-INLINE void start(vec running[STEP], float identity) {
-    UNROLL for (int u = 0; u < STEP; u++) running[u] = vsplat(identity);
+// A reduction along the lanes has a running result for each copy in a step, and one for `carry`.
+INLINE void start(vec running[STEP + 1], float identity) {
+    UNROLL for (int u = 0; u <= STEP; u++) running[u] = vsplat(identity);
+}
+
+// A long sum goes block by block, or its last terms would be rounded away.
+INLINE void carry(vec running[STEP + 1]) {
+    UNROLL for (int u = 0; u < STEP; u++) running[STEP] += running[u], running[u] = vsplat(0);
 }
 
 INLINE vec first_lanes(vec v, int n, float others) {
     return n == LANES ? v : vselect(vlanes() < n, v, vsplat(others));
 }
 
-INLINE vec finish(combiner *combine, const vec running[STEP]) {
+INLINE vec finish(combiner *combine, const vec running[STEP + 1]) {
     vec all = running[0];
-    UNROLL for (int u = 1; u < STEP; u++) all = combine(all, running[u]);
+    UNROLL for (int u = 1; u <= STEP; u++) all = combine(all, running[u]);
     ACROSS_LANES(all, combine);
     return vsplat(all[0]);
 }

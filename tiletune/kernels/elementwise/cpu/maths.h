@@ -1,5 +1,5 @@
-// ---- The other functions of vectors, within 3 ulp, with NumPy's results for infinities, NaN,
-// signed zeros and subnormals. Polynomials are minimax fits on the interval named above them.
+// ---- The other functions of vectors, within 4 ulp, with NumPy's results for infinities, NaN
+// and subnormals. Polynomials are minimax fits on the interval named above them.
 
 #define NOT_A_NUMBER __builtin_nanf("")
 #define SIGN_BIT 0x80000000u
@@ -8,14 +8,21 @@ typedef double dvec __attribute__((vector_size(2 * sizeof(vec))));
 #define WIDE(v) __builtin_convertvector(v, dvec)
 #define NARROW(v) __builtin_convertvector(v, vec)
 
-INLINE vec vmaximum(vec a, vec b) { return vselect(a != a, a, larger(a, b)); }
-INLINE vec vminimum(vec a, vec b) { return vselect(a != a, a, smaller(a, b)); }
+// The two orders agree unless one gives NaN, whose bits then survive the "or".
+INLINE vec vmaximum(vec a, vec b) { return (vec)((uvec)larger(a, b) | (uvec)larger(b, a)); }
+INLINE vec vminimum(vec a, vec b) { return (vec)((uvec)smaller(a, b) | (uvec)smaller(b, a)); }
 
 // True and false are held as 1 and 0.
 INLINE vec truth(ivec holds) { return (vec)(holds & (ivec)vsplat(1)); }
 INLINE vec vabs(vec x) { return (vec)((uvec)x & ~SIGN_BIT); }
 INLINE vec times_sign(vec v, vec of) { return (vec)((uvec)v ^ ((uvec)of & SIGN_BIT)); }
 INLINE vec vsign(vec x) { return vselect(x != x, x, truth(x > 0) - truth(x < 0)); }
+
+// x / d is x * (1 / (d * s)) * s, with an s that keeps the reciprocal a normal number.
+INLINE vec reciprocal_scale(vec d) {
+    vec s = vselect(vabs(d) > 0x1p126f, vsplat(0.25f), vsplat(1));
+    return vselect(vabs(d) < 0x1p-126f, vsplat(0x1p24f), s);
+}
 
 INLINE vec vround(vec x) {
     vec size = vabs(x);
@@ -55,7 +62,7 @@ INLINE vec verf(vec x) {
 }
 
 // The m from sqrt(1/2) to sqrt(2) and whole n with x = m 2^n, for a positive finite x.
-INLINE vec significand(vec x, vec *n) {
+INLINE vec split_exponent(vec x, vec *n) {
     ivec subnormal = x < 0x1p-126f;
     uvec bits = (uvec)vselect(subnormal, x * 0x1p23f, x);
     ivec exponent = (ivec)(bits - (uvec)vsplat(0.70710678f)) >> 23;
@@ -64,7 +71,7 @@ INLINE vec significand(vec x, vec *n) {
 }
 
 INLINE vec vlog(vec x) {
-    vec n, f = significand(x, &n) - 1;
+    vec n, f = split_exponent(x, &n) - 1;
     // (log(1 + f) - f) / f^2 over the range of the significand.
     vec curve = POLYNOMIAL(f, 0.087405376f, -0.14309868f, 0.14916763f, -0.1657003f, 0.19962157f,
                            -0.25001785f, 0.33333948f, -0.4999999f);
@@ -75,7 +82,7 @@ INLINE vec vlog(vec x) {
 
 // x^y for x >= 0. The logarithm is kept in double, because y multiplies its error.
 INLINE vec positive_power(vec x, vec y) {
-    vec exponent, m = significand(x, &exponent);
+    vec exponent, m = split_exponent(x, &exponent);
     exponent = vselect(x == 0, vsplat(-INF), vselect(x < INF, exponent, x));
     dvec s = (WIDE(m) - 1) / (WIDE(m) + 1), z = s * s;
     dvec atanh = s + s * z * (1. / 3 + z * (1. / 5 + z * (1. / 7 + z * (1. / 9 + z / 11))));

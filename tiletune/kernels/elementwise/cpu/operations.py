@@ -34,6 +34,7 @@ _OPERATIONS = {
     **{op: Operation(f"truth({{}} {sign} {{}})", 2) for op, sign in _COMPARISONS.items()},
     "neg": Operation("-{}", 1),
     "reciprocal": Operation("1 / {}", 7),
+    "reciprocal_scale": Operation("reciprocal_scale({})", 8),
     "rsqrt": Operation("1 / vsqrt({})", 19),
     "add": Operation("{} + {}", 1),
     "sub": Operation("{} - {}", 1),
@@ -56,6 +57,35 @@ _POWERS = {
     (0.5).hex(): _OPERATIONS["sqrt"],
     (-0.5).hex(): _OPERATIONS["rsqrt"],
 }
+
+
+def with_reciprocals(stage: Stage) -> Stage:
+    """Multiplies instead of dividing a whole row by one number, if that comes from a sum. It costs
+    an ulp, which the order of summing has cost already. Every other division stays exact."""
+    reduced = [at for at, loop in enumerate(stage.loops) if loop.reduced]
+    values: dict[Value, int] = {}
+    renumbered: list[int] = []
+    summed, varying = set[int](), set[int]()
+
+    def add(value: Value) -> int:
+        number = values.setdefault(value, len(values))
+        if value.op == "sum" or summed.intersection(value.args):
+            summed.add(number)
+        loads = value.access and any(value.access.strides[at] for at in reduced)
+        if loads or (value.op not in REDUCTIONS and varying.intersection(value.args)):
+            varying.add(number)
+        return number
+
+    for value in stage.values:
+        args = tuple(renumbered[arg] for arg in value.args)
+        if value.op == "div" and args[0] in varying and args[1] in summed - varying:
+            scale = add(Value("reciprocal_scale", args[1:]))
+            inverse = add(Value("reciprocal", (add(Value("mul", (args[1], scale))),)))
+            renumbered.append(add(Value("mul", (add(Value("mul", (args[0], inverse))), scale))))
+        else:
+            renumbered.append(add(value._replace(args=args)))
+    stores = tuple((renumbered[value], access) for value, access in stage.stores)
+    return Stage(stage.loops, tuple(values), stores)
 
 
 def operation(stage: Stage, value: Value) -> Operation:

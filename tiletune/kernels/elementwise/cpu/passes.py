@@ -101,6 +101,7 @@ class Passes:
         reductions = list(filter(self.is_reduction, range(len(self.stage.values))))
         levels = sorted({self._level[value] for value in reductions})
         full = [s for s in self.stage.stores if any(s[1].strides[at] for at in self._reduced)]
+        steps: list[tuple[list[int], list[tuple[int, Access]], bool]]
         steps = [([v for v in reductions if self._level[v] == n], [], True) for n in levels]
         # With nothing left to wait for, the stores can go along with the last reductions.
         if steps and all(self._level[value] < levels[-1] for value, _ in full):

@@ -8,6 +8,7 @@ from tiletune.devices.cpu.binding import Argument
 from tiletune.errors import InputError
 from tiletune.kernels.elementwise.cpu import tiling
 from tiletune.kernels.elementwise.cpu.fusion import fuse
+from tiletune.kernels.elementwise.cpu.operations import with_reciprocals
 from tiletune.kernels.elementwise.cpu.passes import Passes
 from tiletune.kernels.elementwise.cpu.stage import Access, Buffer, Loop, Stage, Value
 from tiletune.kernels.elementwise.cpu.writer import Writer, block
@@ -64,7 +65,7 @@ class Program:
         for one in self.operands:
             if one.role == "inout" and not _overwrites_safely(stages, self.buffers[one.name]):
                 stages = _reading_a_copy(stages, self.buffers[one.name])
-        return [Passes(stage, self.device.lanes) for stage in stages]
+        return [Passes(with_reciprocals(stage), self.device.lanes) for stage in stages]
 
     @cached_property
     def temporaries(self) -> list[Buffer]:

@@ -32,7 +32,7 @@ _UNROLLED_INSTRUCTIONS = 1024  # beyond this, copies only slow the compiler and 
 
 
 class ElementwiseSpace(CpuSpace):
-    parameters = ("tile", "columns", "unroll", "prefetch")
+    parameters = ("tile", "columns", "unroll", "prefetch", "stream")
     templates = (
         Path(cpu.__file__).with_name("exp.h"),
         _HERE / "maths.h",
@@ -54,6 +54,7 @@ class ElementwiseSpace(CpuSpace):
             "columns": (tiling.LINE, bounds.SIZE),
             "unroll": (1, 8),
             "prefetch": (0, 1),
+            "stream": (0, int(streaming.can_stream(self.device))),
         }
         for name, (least, most) in ranges.items():
             yield Limit("range", name, c[name], ">=", least)
@@ -66,14 +67,18 @@ class ElementwiseSpace(CpuSpace):
         longest = max(one.instructions(step) for one in stages for step in one.keeping)
         widest = max(1 if one.by_rows else one.width for one in stages)
         far = not streaming.in_l2(self.device, max(map(tiling.moved_bytes, stages)))
+        streams = streaming.can_stream(self.device) and any(map(tiling.streamable, stages))
         c = grid(
             tile=_TILES,
             columns=sorted({min(n, round_up(widest, tiling.LINE)) for n in _COLUMNS}),
             unroll=[n for n in _UNROLLS if n == 1 or n * longest <= _UNROLLED_INSTRUCTIONS],
             prefetch=(0, 1) if far else (0,),
+            stream=(0, 1) if far and streams else (0,),
         )
         tasks = [size for one in stages for size in tiling.tiling(one, c, self.device)]
-        rows = np.stack(np.broadcast_arrays(*tasks, c["unroll"], c["prefetch"]), axis=1)
+        rows = np.stack(
+            np.broadcast_arrays(*tasks, c["unroll"], c["prefetch"], c["stream"]), axis=1
+        )
         first = {row.tobytes(): at for at, row in reversed(list(enumerate(rows)))}
         return take(c, sorted(first.values()))
 

@@ -66,7 +66,7 @@ class Stage(NamedTuple):
 def arranged(stage: Stage) -> Stage:
     """With its loops in memory order, and joined wherever two can run as one."""
     # Among equals a store leads, since scattering costs more than gathering.
-    by_size = sorted(reversed(stage.accesses), key=stage.touched, reverse=True)
+    by_size = sorted(stage.accesses, key=stage.touched)[::-1]
     order = sorted(
         range(len(stage.loops)),
         key=lambda loop: [-(access.strides[loop] or math.inf) for access in by_size],

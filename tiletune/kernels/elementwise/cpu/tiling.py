@@ -7,6 +7,7 @@ import numpy as np
 from tiletune import dtypes
 from tiletune.devices.cpu import CpuDevice, streaming
 from tiletune.kernels.elementwise.cpu.passes import Pass, Passes
+from tiletune.kernels.elementwise.cpu.stage import Access
 from tiletune.kernels.limits import Columns, Config, ceil_div, round_up
 
 TASKS_PER_THREAD = 4
@@ -50,6 +51,20 @@ def tiling(passes: Passes, c: Config | Columns, device: CpuDevice) -> Tiling:
     return Tiling(rows, depth, width, parts, tiles, (parts == 1) & (kept_bytes <= device.l2_bytes))
 
 
+def streamable(passes: Passes) -> list[Access]:
+    """The stores that may bypass the caches: whole lines, of a tensor that is not read here."""
+    read = {access.buffer for access in passes.stage.loads}
+    return [
+        access
+        for _, access in passes.stage.stores
+        if access.strides[-1] == 1
+        and not any(stride % LINE for stride in access.strides[:-1])
+        and access.buffer.dtype == "float32"
+        and not (access.buffer.temporary or access.buffer in read)
+        and passes.stage.touched(access) == passes.rows * passes.depth * passes.width
+    ]
+
+
 def moved_bytes(passes: Passes) -> float:
     """A store reads each line before it writes it."""
     stage = passes.stage
@@ -71,12 +86,13 @@ def stage_us(passes: Passes, c: Columns, device: CpuDevice) -> Any:
     vectors = runs * ceil_div(t.width, device.lanes)
     # Unrolling spreads the loop's own work, and a reduction's wait for its last result.
     work += runs * _ROW_INSTRUCTIONS + vectors * (4 if passes.by_rows else 1) / c["unroll"]
-    work += vectors * (0.2 * c["unroll"] + 0.5 * c["prefetch"])
+    work += vectors * (0.2 * c["unroll"] + 0.5 * c["prefetch"]) + vectors / repeating * c["stream"]
     joins = sum(len(one.reductions) for one in passes.keeping) * t.tiles * t.rows * t.parts
     work += joins * (
         _ACROSS_LANES_INSTRUCTIONS + t.parts if passes.by_rows else t.parts * t.width / device.lanes
     )
-    compute_us, memory_us = streaming.vector_us(work), _memory_us(passes, t, repeating, device)
+    compute_us = streaming.vector_us(work)
+    memory_us = _memory_us(passes, t, repeating, c["stream"], device)
     far = not streaming.in_l2(device, moved_bytes(passes))
     hidden = 0.7 / repeating + 0.3 * c["prefetch"] * far
     serial_us = compute_us + memory_us - hidden * np.minimum(compute_us, memory_us)
@@ -92,16 +108,19 @@ def _work(passes: Passes, steps: list[Pass], device: CpuDevice) -> float:
     return float(sum(passes.instructions(p) * (repeated if p.repeats else once) for p in steps))
 
 
-def _memory_us(passes: Passes, t: Tiling, repeating: int, device: CpuDevice) -> Any:
+def _memory_us(passes: Passes, t: Tiling, repeating: int, stream: Any, device: CpuDevice) -> Any:
     stage, total = passes.stage, moved_bytes(passes)
+    streamed = stream * 4.0 * sum(map(stage.touched, streamable(passes)))
     # Each jump costs about as much as a kilobyte, while the hardware finds the new stream.
-    first = total * np.where(t.width < passes.width, 1 + 1024 / (4 * t.width), 1)
+    jumps = np.where(t.width < passes.width, 1 + 1024 / (4 * t.width), 1)
+    first = (total - 2 * streamed) * jumps
     for access in stage.accesses:
         if access.strides[-1] >= LINE:
-            # A gathered line is used by up to LINE rows, if they are in the task and it stays in L1.
+            # A gathered line serves up to LINE rows of a task, if it stays in L1.
             uses = np.where(64 * t.width <= device.l1_bytes / 2, np.minimum(t.rows, LINE), 2)
             first = first + 4.0 * stage.touched(access) * (LINE / uses - 1)
     read = float(sum(4 * stage.touched(access) for access in stage.loads))
     per_row = read / passes.rows * t.width / passes.width
     again = streaming.transfer_us(device, read, np.where(t.parts > 1, total, per_row))
-    return streaming.transfer_us(device, first, total) + (repeating - 1) * again
+    streamed_us = streaming.transfer_us(device, streamed * jumps, np.inf)
+    return streaming.transfer_us(device, first, total) + streamed_us + (repeating - 1) * again

@@ -8,10 +8,11 @@ from tiletune.devices.cpu import CpuDevice, streaming
 from tiletune.kernels.elementwise.cpu.operations import REDUCTIONS, operation
 from tiletune.kernels.elementwise.cpu.passes import Pass, Passes
 from tiletune.kernels.elementwise.cpu.stage import Access
-from tiletune.kernels.elementwise.cpu.tiling import LINE, Tiling, tiling
+from tiletune.kernels.elementwise.cpu.tiling import LINE, Tiling, streamable, tiling
 from tiletune.kernels.limits import Config, ceil_div, round_up
 
 _AHEAD = 1024  # floats
+_SUMMED_BLOCK = 4096
 
 
 def block(opening: str, lines: Iterable[str], closing: str = "}") -> list[str]:
@@ -28,6 +29,7 @@ class Writer:
         self.steps = passes.keeping if self.tiling.keeps else passes.recomputing
         self.kept = passes.kept if self.tiling.keeps else []
         self.prefetching = max(self.steps, key=passes.instructions) if config["prefetch"] else None
+        self.streamed = streamable(passes) if config["stream"] else []
         self.split = self.tiling.parts > 1
         self.padded = round_up(self.tiling.width, LINE)
         self.shared_floats = self.own_floats = 0
@@ -46,6 +48,7 @@ class Writer:
                 *self._ranges(parts),
                 *block("for (uint64_t row = row0; row < row1; row++) {", body),
             ]
+            code += ["finish_streaming();"] * bool(self.streamed)
             function = f"{name}_pass{number}" if self.split else name
             head = f"static void {function}(const void *context, int64_t index, int thread) {{"
             yield function, self.tiling.tiles * parts, block(head, code)
@@ -83,7 +86,7 @@ class Writer:
         if p.by_rows and not one.repeats:
             loops = [self._store(value, access, "1") for value, access in one.stores]
         else:
-            loops = self._each_vector(inner + [self._store(v, a, "n") for v, a in one.stores])
+            loops = self._innermost(one, inner + [self._store(v, a, "n") for v, a in one.stores])
         loops = [self._define(v) for v in outer if p.in_reduced(v)] + loops
         if one.repeats and p.depth > 1:
             loops = block("for (uint64_t r = r0; r < r1; r++) {", loops)
@@ -106,8 +109,19 @@ class Writer:
         lines = [self._define(value) for value in p.needed(columns, self._known)]
         return self._each_vector(lines + [self._keep(value) for value in columns])
 
-    def _each_vector(self, lines: Sequence[str]) -> list[str]:
-        return block(f"EACH_VECTOR(j0, j1, {self.passes.width % self.device.lanes},", lines, ");")
+    def _innermost(self, one: Pass, lines: Sequence[str]) -> list[str]:
+        sums = [v for v in one.reductions if self.stage.values[v].op == "sum"]
+        is_long = self.tiling.depth * self.tiling.width > _SUMMED_BLOCK
+        if not (sums and is_long and self.passes.by_rows):
+            return self._each_vector(lines)
+        loop = self._each_vector(lines, f"from, MIN(from + {_SUMMED_BLOCK}, j1)")
+        carries = [f"carry(running{value});" for value in sums]
+        return block(
+            f"for (int64_t from = j0; from < j1; from += {_SUMMED_BLOCK}) {{", loop + carries
+        )
+
+    def _each_vector(self, lines: Sequence[str], ends: str = "j0, j1") -> list[str]:
+        return block(f"EACH_VECTOR({ends}, {self.passes.width % self.device.lanes},", lines, ");")
 
     def _define(self, number: int) -> str:
         value = self.stage.values[number]
@@ -128,7 +142,8 @@ class Writer:
 
     def _store(self, value: int, access: Access, lanes: str) -> str:
         where = f"{self._address(access)}, {access.strides[-1]}, {lanes}"
-        return f"put_{access.buffer.dtype}({where}, v{value});"
+        verb = "stream" if access in self.streamed else "put"
+        return f"{verb}_{access.buffer.dtype}({where}, v{value});"
 
     def _keep(self, value: int) -> str:
         self._known[value] = f"vload({self._own_place(value)})"
@@ -137,7 +152,7 @@ class Writer:
     def _start(self, value: int) -> list[str]:
         identity = REDUCTIONS[self.stage.values[value].op].identity
         if self.passes.by_rows:
-            return [f"vec running{value}[STEP];", f"start(running{value}, {identity});"]
+            return [f"vec running{value}[STEP + 1];", f"start(running{value}, {identity});"]
         return self._each_vector([f"vstore({self._running(value)}, vsplat({identity}));"])
 
     def _accumulate(self, value: int) -> str:
@@ -204,9 +219,11 @@ class Writer:
             return []
         together = [one] if self.split else [step for step in self.steps if step.repeats] or [one]
         loads = [self.stage.values[v].access for step in together for v in step.values]
-        stores = [access for step in together for _, access in step.stores]
+        stores = [a for step in together for _, a in step.stores if a not in self.streamed]
+        later = set(stores) - {access for _, access in one.stores}
         return [
-            f"fetch({self._address(access)}, {self._ahead(access, len(together))});"
+            f"fetch({self._address(access)}, "
+            f"{0 if access in later else self._ahead(access, len(together))});"
             for access in dict.fromkeys(filter(None, loads + stores))
             if access.strides[-1] == 1
             and access.buffer.dtype == "float32"

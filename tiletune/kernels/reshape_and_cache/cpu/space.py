@@ -33,7 +33,7 @@ class CacheWriteSpace(CpuSpace):
         yield Limit("range", "num_token_tile", c["num_token_tile"], ">=", 1)
         yield Limit("range", "num_token_tile", c["num_token_tile"], "<=", bounds.SIZE)
         yield Limit("range", "stream", c["stream"], ">=", 0)
-        yield Limit("instruction set", "stream", c["stream"], "<=", int(self._can_stream))
+        yield Limit("range", "stream", c["stream"], "<=", int(streaming.can_stream(self.device)))
 
     def candidates(self) -> Columns:
         tiles = {self.workload["num_tokens"], *map(self._tile, _TASKS_PER_THREAD)}
@@ -41,7 +41,8 @@ class CacheWriteSpace(CpuSpace):
 
     def default(self) -> Config:
         tile = self._tile(_TASKS_PER_THREAD[1])
-        return {"num_token_tile": tile, "stream": int(self._can_stream and self._streaming_pays)}
+        stream = streaming.can_stream(self.device) and self._streaming_pays
+        return {"num_token_tile": tile, "stream": int(stream)}
 
     def adapt(self, config: Config) -> list[Config]:
         """The tile follows the token count, so only the kind of store carries over."""
@@ -124,10 +125,6 @@ class CacheWriteSpace(CpuSpace):
     @property
     def _workers(self) -> int:
         return streaming.workers(self.device, 2 * self._written_bytes)
-
-    @property
-    def _can_stream(self) -> bool:
-        return self.device.isa.startswith("avx")
 
     @property
     def _streaming_pays(self) -> bool:
