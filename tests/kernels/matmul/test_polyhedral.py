@@ -79,6 +79,11 @@ def test_dim_is_written_and_read_as_akg_ships_it(space, values, dim):
     assert space.config_from_akg({"dim": f" {dim} "}) == config(*values)
 
 
+def test_edge_tiles_turn_hoisting_off():
+    attrs = space_of(80, 64, 64).akg_attrs(config(48, 64, 64, 48, 64, 64))
+    assert attrs["enable_invariant_hoist"] is False
+
+
 def test_untiled_and_oversized_groups_mean_the_whole_loop():
     space = space_of(64, 128, 32)
     assert space.config_from_akg({"dim": "0 0 128 0 0 1 -1 2"}) == config(64, 128, 32, 32, 128, 32)
@@ -104,7 +109,7 @@ def test_shipped_entries_are_legal_on_the_chip_they_were_tuned_for(shared):
         (A2, {}, (256, 128, 256, 256, 64, 256), "L0C: 4*mL0*nL0 = 262144 bytes, over 131072"),
         (A2, {}, (128, 1024, 256, 128, 64, 256), "L1: 2*k0*(m0+n0) = 786432 bytes, over 524288"),
         (A2, {"bias": True}, (128, 128, 256, 128, 64, 256), None),
-        (FIRST, {"bias": True}, (128, 128, 256, 128, 64, 256), "UB: 9*mL0*nL0 = 294912 bytes"),
+        (FIRST, {"bias": True}, (128, 128, 256, 128, 64, 256), "UB: 8*mL0*nL0+2*nL0 = 262656"),
         (FIRST, {}, (192, 128, 160, 64, 32, 80), "accumulator"),
     ],
 )
@@ -115,10 +120,11 @@ def test_limits(chip, fields, values, refusal):
 
 @pytest.mark.parametrize(
     ("space", "values", "reason"),
-    [  # AKG crashes or hangs on the first three.
+    [  # AKG crashes or hangs on the first four.
         (space_of(1552, 1072, 1328), (176, 192, 176, 176, 64, 176), "L0 depth"),
         (space_of(1024, 12288, 1024, A2), (128, 272, 176, 128, 16, 176), "k0 divides k"),
         (space_of(1552, 64, 1328), (176, 64, 176, 80, 64, 64), "L0 tiles"),
+        (space_of(1552, 128, 1328, A2, bias=True), (176, 128, 176, 176, 64, 176), "edge tiles"),
         (space_of(1024, 1024, 1024, tail="tanh(c+x)"), (128, 64, 256, 128, 64, 256), "UB with"),
         (space_of(64, 64, 64, a_format="nd"), (64,) * 6, "only if it is float16 and FRACTAL_NZ"),
     ],

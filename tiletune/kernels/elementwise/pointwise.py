@@ -6,7 +6,7 @@ from typing import Any
 from tiletune.devices.ascend import vector
 from tiletune.devices.ascend.chip import AscendChip
 from tiletune.dtypes import BYTES
-from tiletune.kernels.elementwise.ascend.steps import COMPARE_AND_SELECT, RECIPES
+from tiletune.kernels.elementwise.ascend.steps import COMPARE_AND_SELECT, RECIPES, TAKES_CONSTANT
 from tiletune.kernels.elementwise.graph import Graph, Node
 
 
@@ -26,12 +26,15 @@ def cycles(chip: AscendChip, graph: Graph, elements: Any) -> Any:
 
 def scratch_bytes(graph: Graph, element_bytes: int) -> int:
     """Per element: the temporaries of the neediest op, and every op's tiles of constants."""
-    ops = [node.op for node in graph.nodes if node.kind == "map"]
-    recipes = [COMPARE_AND_SELECT if op == "where" else RECIPES[op] for op in ops]
-    widths = [max(element_bytes, 4 * recipe.wide) for recipe in recipes]
-    sized = list(zip(recipes, widths, strict=True))
-    scratch = max((recipe.scratch * width for recipe, width in sized), default=0)
-    return scratch + sum(recipe.fills * width for recipe, width in sized)
+    scratch = fills = 0
+    for node in graph.nodes:
+        if node.kind == "map":
+            recipe = COMPARE_AND_SELECT if node.op == "where" else RECIPES[node.op]
+            width = max(element_bytes, 4 * recipe.wide)
+            constants = sum(operand.op == "constant" for operand in graph.operands(node))
+            scratch = max(scratch, recipe.scratch * width)
+            fills += (recipe.fills + constants * (node.op not in TAKES_CONSTANT)) * width
+    return scratch + fills
 
 
 def most_live(graph: Graph, counted: Iterable[Node]) -> int:

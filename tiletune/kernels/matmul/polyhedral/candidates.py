@@ -28,7 +28,7 @@ def fitted(p: PolyhedralProblem, wish: Config) -> Config:
         l1_depth = max(min(wish["k0"], p.chip.l1_bytes // (2 * p.element_bytes * (m0 + n0))), BLOCK)
         k_l0 = max(_divisors(p.k, min(l0_depth, l1_depth)), default=BLOCK)
         k0 = max(depth for depth in _divisors(p.k, l1_depth) if depth % k_l0 == 0)
-        values = (m0, k0 if p.needs_even_depth else _evened(p.k, l1_depth, k_l0), n0, m0, k_l0, n0)
+        values = (m0, k0 if p.is_later_chip else _evened(p.k, l1_depth, k_l0), n0, m0, k_l0, n0)
         config = dict(zip(PARAMETERS, values, strict=True))
         refusal = unsafe(p, config)
         if refusal is None:

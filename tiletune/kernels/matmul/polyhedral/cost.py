@@ -99,11 +99,9 @@ def _estimate(p: PolyhedralProblem, c: Columns, share: Share) -> _Estimate:
     load_us, loads = _load_us(p, c, share, rows, columns, missed_bytes / loaded_bytes)
     steps, rest = np.divmod(p.k, c["k0"])
     slices = pieces * (steps * ceil_div(c["k0"], c["kL0"]) + ceil_div(rest, c["kL0"]))
-    depth, issue_us = share.batches * float(p.k), slices * cube.instruction_us(chip)
-    multiply_us = depth * cube.multiply_us_per_depth(chip, rows, columns, p.element_bytes)
-    fed = (rows * column_pieces, columns * row_pieces)
-    feed_us = depth * cube.feed_us_per_depth(chip, *fed, p.element_bytes) + 2 * issue_us
-    multiply_us += issue_us
+    mean_slice = (rows / row_pieces, p.k * pieces / slices, columns / column_pieces)
+    multiply_us = slices * cube.multiply_us(chip, *mean_slice, p.element_bytes)
+    feed_us = slices * cube.feed_us(chip, *mean_slice, p.element_bytes)
     drain_us, vector_us, store_us = _finish_us(p, share.batches * rows * columns / pieces)
 
     two_l0 = (2 * p.l0a_bytes(c) <= chip.l0a_bytes) & (2 * p.l0b_bytes(c) <= chip.l0b_bytes)
@@ -135,7 +133,7 @@ def _load_us(
     a_us, b_us, _ = transfer_us_per_byte(p, c["m0"], c["k0"], c["n0"])
     miss_us = miss_share / cube.memory_rates(p.chip).core_miss_bytes_per_us
     steps = ceil_div(p.k, c["k0"]).astype(np.float64)
-    b_loads = np.where(steps == 1, 1, share.m_tiles)
+    b_loads = np.where(_keeps_b(p, c), 1, share.m_tiles)
     depth_us = rows * share.n_tiles * (a_us + miss_us) + columns * b_loads * (b_us + miss_us)
     transfers = share.n_tiles * steps * (share.m_tiles + b_loads)
     tail_us = rows * columns * _tail_traffic(p)[0] * (cube.plain_load_us_per_byte(p.chip) + miss_us)
@@ -146,8 +144,7 @@ def _load_us(
 def _traffic(p: PolyhedralProblem, c: Columns, share: Share) -> tuple[Any, Any]:
     """Bytes that all cores load, and those of them that miss L2."""
     m_loop, n_loop = p.loops(c["m0"], c["n0"])
-    # A tile of B that spans the whole depth stays in L1 while the core goes down its rows.
-    b_loads = np.where(c["k0"] == p.k, ceil_div(m_loop, share.m_tiles), m_loop)
+    b_loads = np.where(_keeps_b(p, c), ceil_div(m_loop, share.m_tiles), m_loop)
     operand_bytes = traffic.loaded_bytes(p, b_loads, n_loop)
     tail_bytes = float(p.batch * p.m * p.n * _tail_traffic(p)[0])
     # Each step along N sweeps A again, which hits L2 as far as the batches in flight fit there.
@@ -158,12 +155,18 @@ def _traffic(p: PolyhedralProblem, c: Columns, share: Share) -> tuple[Any, Any]:
     return operand_bytes + tail_bytes, missed_bytes
 
 
+def _keeps_b(p: PolyhedralProblem, c: Columns) -> Any:
+    """A tile of B that spans the whole depth stays in L1 while the core goes down its rows.
+    That takes AKG's hoisting, which we turn off where there are edge tiles."""
+    return (c["k0"] == p.k) & p.divides(c)
+
+
 def _finish_us(p: PolyhedralProblem, elements: Any) -> tuple[Any, Any, Any]:
     """For one piece: the move out of L0C, all vector work including that move, and the store."""
     chip = p.chip
     drain = vector.instruction_cycles(chip, "cast", "float32", elements)
     cycles = drain + pointwise.cycles(chip, p.tail, elements)
-    if p.bias and not chip.split_cores:
+    if p.bias and not p.bias_in_l0c:
         kinds = ("unary", "cast", "binary", "cast")
         cycles += sum(vector.instruction_cycles(chip, kind, "float32", elements) for kind in kinds)
     store_us = vector.transfer_us(chip, elements * _tail_traffic(p)[1], len(p.tail.outputs))

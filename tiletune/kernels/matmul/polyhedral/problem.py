@@ -23,8 +23,8 @@ from tiletune.kernels.matmul.polyhedral.tail import tail_graph
 
 PARAMETERS = ("m0", "k0", "n0", "mL0", "kL0", "nL0")
 
-# A first-generation core widens the bias to a whole tile, converts it and adds it, all in UB.
-_BIAS_BYTES = (9, 14)
+# UB per element, least and most, to spread the bias over a tile, convert it and add it.
+_BIAS_BYTES = (8, 14)
 
 
 class PolyhedralProblem(Problem):
@@ -36,10 +36,12 @@ class PolyhedralProblem(Problem):
         self.sizes = {"m": self.m, "k": self.k, "n": self.n}
         tail_text = str(workload.fields.get("tail", "c"))
         self.tail = tail_graph(tail_text, workload["out_dtype"])
-        # AKG's code generator for later chips crashes on a short last step of the sum.
-        self.needs_even_depth = chip.family != "910"
+        # AKG has one code generator for the first-generation 910, and another for the rest.
+        self.is_later_chip = chip.family != "910"
+        # Where it can, the second starts the sums from the bias.
+        self.bias_in_l0c = self.bias and chip.split_cores and self.out_element_bytes == 2
         # Bytes of UB per element of a piece: no fewer than the least, and no more than the most.
-        bias = _BIAS_BYTES if self.bias and not chip.split_cores else (0, 0)
+        bias = _BIAS_BYTES if self.bias and not self.bias_in_l0c else (0, 0)
         tail = _tail_bytes(tail_text, workload["out_dtype"])
         self.least_ub_bytes, self._most_ub_bytes = map(max, bias, tail)
 
@@ -60,19 +62,24 @@ class PolyhedralProblem(Problem):
         yield Limit("L0A", f"{size}*mL0*kL0", self.l0a_bytes(c), "<=", chip.l0a_bytes, "bytes")
         yield Limit("L0B", f"{size}*kL0*nL0", self.l0b_bytes(c), "<=", chip.l0b_bytes, "bytes")
         yield Limit("L0C", "4*mL0*nL0", self.l0c_bytes(c), "<=", chip.l0c_bytes, "bytes")
-        used = least * c["mL0"] * c["nL0"]
-        yield Limit("UB", f"{least}*mL0*nL0", used, "<=", chip.ub_bytes, "bytes")
+        used = least * c["mL0"] * c["nL0"] + self.bias * size * c["nL0"]
+        formula = f"{least}*mL0*nL0" + self.bias * f"+{size}*nL0"
+        yield Limit("UB", formula, used, "<=", chip.ub_bytes, "bytes")
 
     def compiler_limits(self, c: Config | Columns) -> Iterator[Limit]:
         """What a legal config must also meet before we propose or export it. AKG crashes or
         hangs on some that do not; others it accepts, and some of those it ships."""
         even_depth = (c["kL0"] == c["k0"]) | (np.gcd(c["k0"], self.k) % c["kL0"] == 0)
         yield Limit("L0 depth", "kL0 == k0, or kL0 divides k0 and k", even_depth, "true")
-        if self.needs_even_depth:
+        if self.is_later_chip:  # A short last step crashes the compiler.
             yield Limit("L1 depth", "k0 divides k", self.k % c["k0"] == 0, "true")
         unsplit = (c["mL0"] == c["m0"]) & (c["nL0"] == c["n0"])
-        even = self._divides(c) & (c["m0"] % c["mL0"] == 0) & (c["n0"] % c["nL0"] == 0)
+        even = self.divides(c) & (c["m0"] % c["mL0"] == 0) & (c["n0"] % c["nL0"] == 0)
         yield Limit("L0 tiles", "a split tile divides evenly", unsplit | even, "true")
+        if self.bias and self.is_later_chip:
+            rows, columns = c["mL0"] + self.m % c["m0"], c["nL0"] + self.n % c["n0"]
+            held = ACCUMULATOR_BYTES * rows * columns
+            yield Limit("L0C with edge tiles", "all at once", held, "<=", self.chip.l0c_bytes)
         yield Limit("UB with temporaries", "ubBytes", self.ub_bytes(c), "<=", self.chip.ub_bytes)
 
     def l1_bytes(self, c: Config | Columns) -> Any:
@@ -90,14 +97,15 @@ class PolyhedralProblem(Problem):
     def ub_bytes(self, c: Config | Columns) -> Any:
         """No less than AKG needs for one piece of the output."""
         # A whole tile is narrowed on its way out of L0C, and an edge tile only in UB.
-        narrowed_late = (self.out_element_bytes < ACCUMULATOR_BYTES) * (1 - self._divides(c))
+        narrowed_late = (self.out_element_bytes < ACCUMULATOR_BYTES) * (1 - self.divides(c))
         plain = self.out_element_bytes + ACCUMULATOR_BYTES * narrowed_late
         per_element = np.maximum(plain, self._most_ub_bytes)
         small_inputs = self.bias + sum(node.elements < BLOCK**2 for node in self.tail.inputs)
         longer_side = np.maximum(c["mL0"], c["nL0"])
         return per_element * c["mL0"] * c["nL0"] + small_inputs * ACCUMULATOR_BYTES * longer_side
 
-    def _divides(self, c: Config | Columns) -> Any:
+    def divides(self, c: Config | Columns) -> Any:
+        """Whether there are no edge tiles."""
         return (self.m % c["m0"] == 0) & (self.n % c["n0"] == 0)
 
 

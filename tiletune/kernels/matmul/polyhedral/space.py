@@ -79,7 +79,9 @@ class PolyhedralSpace(Space):
             for axis in axes
         ]
         # A bypass left over from a seeded entry cannot load a transposed operand.
-        return {"dim": dim.write_dim(tiles), "bypass": 0}
+        attrs = {"dim": dim.write_dim(tiles), "bypass": 0}
+        # Hoisting keeps the buffers of every kind of edge tile alive at once, and overflows UB.
+        return attrs if self.problem.divides(config) else attrs | {"enable_invariant_hoist": False}
 
     def config_from_akg(self, attrs: Mapping[str, Any]) -> Config:
         """`bypass` is no part of a config, so the operands are taken to go through L1."""
