@@ -21,7 +21,8 @@ def read(tmp_path, text):
     "text",
     [
         "kernel,m,k,n,trans_b,dtype\nmatmul,16,4096,512,true,\nmatmul,1,64,32,,bf16\n",
-        "\ufeffKernel;M;K;N;Trans B;DType\r\nMatMul;16;4096,0;512;TRUE;\r\nmatmul;1;64;32;;BF16\r\n",
+        "\ufeffKernel;M;K;N;Trans B;DType\r\nMatMul;16;4096,0;512;TRUE;\r\n"
+        "matmul;1;64;32;;BF16\r\n",
         "Shapes, Q3\n\nkernel\tm\tk\tn\ttrans_b\tdtype\t\t\n\t\t\n"
         "matmul\t16\t4096.0\t512\tyes\t\nmatmul\t1\t64\t32\t0\tbfloat16",
         'sep=,\r"kernel", m, k, n, trans_b, dtype, note\r"matmul", 16, 4.096e3, 512, 1,, "a, b"\r'

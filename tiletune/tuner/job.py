@@ -2,15 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tiletune.devices.base import Device
 from tiletune.errors import InputError, TuningError
 from tiletune.formats.akg.key import Key
 from tiletune.formats.request import Request
 from tiletune.kernels.base import Workload
+from tiletune.kernels.limits import Config
 from tiletune.kernels.space import Runner, Space
 from tiletune.repository import precedence
 from tiletune.repository.imported import Imported, interpret
@@ -145,9 +146,8 @@ class Job:
         command = settings.measure if isinstance(settings.measure, str) else None
         strategy = settings.strategy or strategies.DEFAULT
         self.store.writer()  # find a read-only repository before the first trial is spent
-        with (
-            nullcontext(task.runner) if task.runner else space.runner(settings.timeout_s) as runner
-        ):
+        pool = workers.pool(self.device)
+        with _opened_runner(task, settings.timeout_s, travels=pool is not None) as runner:
             result = measuring.measure(
                 space,
                 runner,
@@ -156,7 +156,7 @@ class Job:
                 incumbent=stored.config if stored.evidence in ("measured", "imported") else None,
                 progress=partial(self.on_trial, space.workload),
                 should_stop=self.should_stop,
-                pool=workers.pool(self.device),
+                pool=pool,
             )
         is_stored = stored.evidence == "measured" and stored.config == result.config
         if is_stored and not result.runs and not stored.stale:
@@ -226,6 +226,22 @@ class Job:
         return Subject.of(task.space.workload, self.device.name)
 
 
+def _opened_runner(task: _Task, timeout_s: float, travels: bool) -> AbstractContextManager[Runner]:
+    if task.runner is not None:
+        return nullcontext(task.runner)
+    if travels:
+        return nullcontext(
+            partial(_measure_once, task.space.workload, task.space.device, timeout_s)
+        )
+    return task.space.runner(timeout_s)
+
+
+def _measure_once(work: Workload, device: Device, timeout_s: float, config: Config) -> float:
+    """A device's own runner holds a process, so on a cluster each trial opens its own."""
+    with work.definition.space(work, device).runner(timeout_s) as runner:
+        return runner(config)
+
+
 def _predict(work: Workload, device: Device, settings: Settings) -> Record | str:
     """A failure is a value, so that it does not end the other workloads' searches."""
     try:
@@ -234,7 +250,7 @@ def _predict(work: Workload, device: Device, settings: Settings) -> Record | str
         return str(error)
 
 
-def _no_dim(space: Space, config: Any) -> str | None:
+def _no_dim(space: Space, config: Config) -> str | None:
     try:
         space.akg_attrs(config)
     except InputError as error:

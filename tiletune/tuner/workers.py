@@ -1,12 +1,17 @@
 """Where a job's searches and trials run. Only the job's own process writes the repository."""
 
+import os
+import signal
+import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, closing, nullcontext
 from typing import Any
 
 from tiletune.devices.base import Device
-from tiletune.errors import InputError
+from tiletune.errors import InputError, TuningError, missing_extra, warn
 from tiletune.tuner.trials import Pool
+
+_LARGEST_CHUNK = 16
 
 
 class Workers:
@@ -20,9 +25,64 @@ class Workers:
         """Where one workload's trials run; None for this process."""
         return None
 
+    def close(self) -> None:
+        pass
 
-@contextmanager
-def open_workers(jobs: int = 1, cluster: str | None = None) -> Iterator[Workers]:
-    if jobs > 1 and cluster:
+
+class LocalWorkers(Workers):
+    def __init__(self, processes: int) -> None:
+        from concurrent.futures import ProcessPoolExecutor
+        from multiprocessing import get_context
+
+        self._processes = processes
+        self._warned = False
+        # A fork would inherit the open database, and the progress bar's thread.
+        self._executor = ProcessPoolExecutor(processes, get_context("spawn"), _follow_parent)
+
+    def map(self, function: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[Any]:
+        from concurrent.futures import BrokenExecutor
+
+        try:
+            size = chunk_size(len(items), self._processes)
+            yield from self._executor.map(function, items, chunksize=size)
+        except BrokenExecutor:
+            raise TuningError("a worker process was killed. The same command resumes") from None
+
+    def pool(self, device: Device) -> Pool | None:
+        if not self._warned:
+            warn("one device runs one measurement at a time; for several devices, see --cluster")
+        self._warned = True
+        return None
+
+    def close(self) -> None:
+        self._executor.shutdown(cancel_futures=True)
+
+
+def open_workers(jobs: int = 1, cluster: str | None = None) -> AbstractContextManager[Workers]:
+    if not cluster:
+        return closing(LocalWorkers(jobs)) if jobs > 1 else nullcontext(Workers())
+    if jobs > 1:
         raise InputError("give --jobs or --cluster, not both")
-    yield Workers()
+    try:
+        from tiletune.tuner.cluster import Cluster
+    except ImportError:
+        raise missing_extra("--cluster", "cluster") from None
+    return closing(Cluster(cluster))
+
+
+def chunk_size(items: int, workers: int) -> int:
+    """Large enough to hide the cost of a message, small enough to keep all workers busy."""
+    return max(1, min(_LARGEST_CHUNK, items // (8 * workers)))
+
+
+def _follow_parent() -> None:
+    """Leave Ctrl-C to the parent, and end when it does, even if it is killed."""
+    from multiprocessing import parent_process
+
+    def wait() -> None:
+        if parent := parent_process():
+            parent.join()
+            os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=wait, daemon=True).start()

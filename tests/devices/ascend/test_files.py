@@ -26,8 +26,16 @@ ub_size=131072
 
 @pytest.mark.parametrize(
     ("name", "tflops"),
-    [("Ascend910B1", 363.7), ("910b2", 353.9), ("ascend910b3", 294.9), ("ASCEND910B4", 245.8)]
-    + [("ascend910_9381", 353.9), ("910a", 262.1), ("310p3", 69.5), ("950pr_9579", 378.5)],
+    [
+        ("Ascend910B1", 363.7),
+        ("910b2", 353.9),
+        ("ascend910b3", 294.9),
+        ("ASCEND910B4", 245.8),
+        ("ascend910_9381", 353.9),
+        ("910a", 262.1),
+        ("310p3", 69.5),
+        ("950pr_9579", 378.5),
+    ],
 )
 def test_built_in_chips_have_their_published_peak(name, tflops):
     chip = devices.find(name)

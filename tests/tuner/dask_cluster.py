@@ -1,0 +1,53 @@
+"""A real Dask scheduler and workers on 127.0.0.1, for tests and benchmarks."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+
+LOCAL = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+
+
+def wait_until(condition, timeout_s=60):
+    deadline = time.monotonic() + timeout_s
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.02)
+    return result
+
+
+@contextmanager
+def dask_cluster(folder, workers, device):
+    """Gives the scheduler's address and the worker processes, numbered in `$WORKER`."""
+    from distributed import Client
+
+    processes = []
+
+    def start(role, *arguments):
+        command = [sys.executable, "-m", f"distributed.cli.dask_{role}", *LOCAL, *arguments]
+        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        env = os.environ | {"WORKER": str(len(processes) - 1)}
+        process = subprocess.Popen(command, cwd=folder, env=env, start_new_session=True, **quiet)
+        processes.append(process)
+
+    def written_address():
+        with suppress(OSError, ValueError):
+            return json.loads((folder / "scheduler.json").read_text())["address"]
+
+    (folder / "scheduler.json").unlink(missing_ok=True)
+    try:
+        start("scheduler", "--port", "0", "--scheduler-file", "scheduler.json")
+        address = wait_until(written_address)
+        for _ in range(workers):
+            start("worker", address, "--no-nanny", "--nthreads", "2", "--resources", f"{device}=1")
+        with Client(address, set_as_default=False) as client:
+            client.wait_for_workers(workers, timeout=60)
+        yield address, processes[1:]
+    finally:
+        for process in processes:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()

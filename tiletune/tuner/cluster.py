@@ -1,0 +1,110 @@
+"""Workers on a Dask cluster. Dask schedules them, and reruns what a lost worker held."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import distributed
+
+import tiletune
+from tiletune import devices
+from tiletune.devices.base import Device
+from tiletune.errors import InputError, TuningError, shown
+from tiletune.tuner.trials import Pool
+from tiletune.tuner.workers import Workers, chunk_size
+
+_CONNECT_S = 10
+_WAIT_FOR_WORKER_S = 30
+
+
+class Cluster(Workers):
+    def __init__(self, address: str) -> None:
+        self._address = address
+        connect: Any = distributed.Client  # Dask's methods have no annotations
+        try:
+            self._client = connect(address, timeout=_CONNECT_S, set_as_default=False)
+        except (OSError, ValueError, TypeError) as error:
+            raise InputError(f"no Dask scheduler answers at {shown(address)}: {error}") from None
+        try:
+            self._check_workers()
+        except BaseException:
+            self.close()
+            raise
+
+    def map(self, function: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[Any]:
+        size = chunk_size(len(items), max(1, len(self._workers())))
+        chunks = [items[start : start + size] for start in range(0, len(items), size)]
+        # Bound in a partial, or Dask would look inside the arguments for tasks of its own.
+        futures = [self._submit(partial(_apply, function, chunk)) for chunk in chunks]
+        for future in futures:
+            try:
+                yield from future.result()
+            except Exception as error:
+                raise self._lost(error) from None
+
+    def pool(self, device: Device) -> Pool:
+        """A trial holds one unit of the resource that is named after its device."""
+        name = "cpu" if device.target == "cpu" else device.name
+        units = {
+            address: int(worker["resources"][name])
+            for address, worker in self._workers().items()
+            if worker["resources"].get(name, 0) >= 1
+        }
+        if not units:
+            raise TuningError(
+                f"no worker at {self._address} offers {name}. "
+                f"Start one with: dask worker {self._address} --resources {name}=1"
+            )
+        if name == "cpu":
+            self._check_same_cpu(list(units), device)
+
+        def submit(function: Callable[..., Any], *arguments: Any) -> Any:
+            return self._submit(partial(function, *arguments), resources={name: 1})
+
+        return Pool(submit, sum(units.values()))
+
+    def close(self) -> None:
+        self._client.close()
+
+    def _submit(self, call: Callable[[], Any], **options: Any) -> Any:
+        try:
+            return self._client.submit(call, pure=False, **options)
+        except Exception as error:
+            raise self._lost(error) from None
+
+    def _workers(self) -> dict[str, Any]:
+        workers: dict[str, Any] = self._client.scheduler_info(n_workers=-1)["workers"]
+        return workers
+
+    def _check_workers(self) -> None:
+        """Another version might predict other times than a serial run here."""
+        try:
+            self._client.wait_for_workers(1, timeout=_WAIT_FOR_WORKER_S)
+            # A lambda travels by value, so it runs even where tiletune is missing.
+            versions = self._client.run(lambda: __import__("tiletune").__version__)
+        except TimeoutError:
+            raise TuningError(f"the scheduler at {self._address} has no workers") from None
+        except ImportError:
+            raise TuningError(f"a worker at {self._address} has no tiletune installed") from None
+        for worker, version in versions.items():
+            if version != tiletune.__version__:
+                raise TuningError(f"{worker} has tiletune {version}, not {tiletune.__version__}")
+
+    def _check_same_cpu(self, addresses: list[str], device: Device) -> None:
+        for worker, name in self._client.run(_cpu_name, workers=addresses).items():
+            if name != device.name:
+                raise TuningError(f"the CPU of {worker} is {name}, and this job's is {device.name}")
+
+    def _lost(self, error: Exception) -> TuningError:
+        return TuningError(
+            f"the cluster at {self._address} failed: {error}. "
+            "What had finished is stored; the same command resumes"
+        )
+
+
+def _apply(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+    return list(map(function, items))
+
+
+def _cpu_name() -> str:
+    return devices.find("cpu").name
