@@ -3,6 +3,7 @@
 `descriptions(count, seed)` draws each family in turn at random sizes, round and ragged.
 """
 
+import json
 import random
 from itertools import cycle, islice
 
@@ -344,3 +345,9 @@ def draw_sizes(rng):
     usual = [64, 128, 512, 768, 1024, 4096, 11008, 30522]
     columns = rng.choice([*usual, rng.randint(2, 40), rng.randint(41, 3000)])
     return rng.choice([1, 2, 3, 8, 16]) if rows * columns < 2**23 else 1, rows, columns
+
+
+def write_all(found, folder):
+    folder.mkdir(exist_ok=True)
+    for description in found:
+        (folder / f"{description['op']}.info").write_text(json.dumps(description))

@@ -36,9 +36,27 @@ def loop_orders(nest: Nest, merge: bool) -> list[Layout]:
         raise unforeseeable("its ops run over different loops, which AKG orders as it sees fit")
     orders = [(*shared, *others) for others in permutations(rest)]
     full = {layout for layout in nest.layouts.values() if len(layout) == len(nest.sizes)}
-    if len(full) > 1 or len(nest.reduced) > 1:
-        orders += sorted(full)
+    if len(full) > 1 or _reduces_in_any_order(nest):
+        orders = _exceptional_order(nest) + orders + sorted(full)
     return list(dict.fromkeys(orders))
+
+
+def _reduces_in_any_order(nest: Nest) -> bool:
+    """AKG treats reduced loops like kept ones if there are several, or if it adds atomically. An
+    atomic sum always ends in an assignment."""
+    assigns = any(output.in_place for output in nest.graph.outputs)
+    return len(nest.reduced) > 1 or (assigns and bool(nest.reduced) and len(nest.sizes) > 2)
+
+
+def _exceptional_order(nest: Nest) -> list[Layout]:
+    """The two patterns in which AKG was seen to follow an operand's layout."""
+    nodes, layouts, computed = nest.graph.nodes, nest.layouts, nest.computed
+    last = nodes[computed[-1]]
+    if len(nest.sizes) == 2 and last.kind == "transpose":
+        return [layouts[last.args[0]]]
+    fused = any(node.kind == "reduce" and node.args[0] in computed for node in nodes)
+    broadcasts = any(0 < len(layouts[p]) < 3 for p in layouts if is_loaded(nest.graph, nodes[p]))
+    return [nest.natural] if len(nest.sizes) == 3 and fused and not broadcasts else []
 
 
 def unforeseeable(reason: str) -> InputError:
@@ -108,13 +126,14 @@ def _fusion_doubt(nest: Nest) -> str | None:
         return "it computes on both row and column vectors, and AKG skews the loops to fuse them"
     # Ops that exchange no results become separate nests, and all of them read the same dim.
     groups: list[set[int]] = []
-    for position in nest.computed:
-        group = downstream(graph, [position])
-        groups = [g for g in groups if not g & group] + [
-            group.union(*(g for g in groups if g & group))
-        ]
-    shapes = {_extent(nest, group) for group in groups}
-    if len(shapes) > 1:
+    computed = set(nest.computed)
+    for position in nest.layouts:
+        linked = [group for group in groups if group.intersection(graph.nodes[position].args)]
+        if linked or position in computed:
+            groups = [group for group in groups if group not in linked] + [
+                {position}.union(*linked)
+            ]
+    if len({_extent(nest, group) for group in groups}) > 1:
         return "it has independent parts with different loops"
     return None
 

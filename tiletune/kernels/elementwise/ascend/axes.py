@@ -51,7 +51,9 @@ def tensor_axes(graph: Graph, merge: bool) -> dict[int, list[Axis]]:
                 if graph.nodes[arg].op != "constant":
                     _relate(node, axis, graph.nodes[arg].shape, axes[arg])
         if not merge and (is_view(graph, node) or not is_loaded(graph, node)):
-            _cut(axis, node.shape, range(len(node.shape)))
+            # A reduction has the loops of its operand.
+            whole = node.args[0] if node.kind == "reduce" else position
+            _cut(axes[whole], shape := graph.nodes[whole].shape, range(len(shape)))
     loops = {position: _leaves([axis]) for position, axis in axes.items()}
     if any(len(set(found)) < len(found) for found in loops.values()):
         raise NoCommonLoops("one tensor is read along two different axes at once")
@@ -100,6 +102,9 @@ def _as_permutation(node: Node, shape: Sequence[int]) -> tuple[Sequence[int], Se
 
 
 def _transpose(axis: Axis, operand: Axis, shape: Sequence[int], order: Sequence[int]) -> None:
+    if sorted(moved := [i for i in order if shape[i] > 1]) == moved:
+        _identify([axis], [operand])
+        return
     # Axes that stay neighbours move by the same distance.
     moves = [order.index(i) - i for i in range(len(shape))]
     places = [

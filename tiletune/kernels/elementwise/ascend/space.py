@@ -92,7 +92,14 @@ class LoopSpace(Space):
         }
 
     def cost(self, columns: Columns) -> Times:
-        time_us = estimate(self.device, self.tiling, *self._split(columns)).time_us
+        tiles, double_buffer = self._split(columns)
+        time_us = estimate(self.device, self.tiling, tiles, double_buffer).time_us
+        # A tile that ends inside a block is legal, and AKG ships some. It works on padded buffers,
+        # so it is never rated above the tile that fills them, and the search can leave it out.
+        aligned = self.tiling.aligned(tiles)
+        if not all(map(np.array_equal, tiles, aligned)):
+            filled = estimate(self.device, self.tiling, aligned, double_buffer)
+            time_us = np.maximum(time_us, filled.time_us)
         return np.asarray(time_us + self._other_kernels_us)
 
     @cached_property
@@ -149,7 +156,8 @@ class LoopSpace(Space):
     def akg_attrs(self, config: Config) -> dict[str, Any]:
         tiles, double_buffer = self._split(config)
         dim = akg.dim_of(self.tiling.nest, self._akg_order(), tiles)
-        return {"dim": dim, "enable_double_buffer": bool(double_buffer)}
+        # AKG double-buffers unless told not to; if a seeded attribute does, the tiles still fit.
+        return {"dim": dim} if double_buffer else {"dim": dim, "enable_double_buffer": False}
 
     def config_from_akg(self, attrs: Mapping[str, Any]) -> Config:
         tiles = akg.tiles_of(self.tiling.nest, self._akg_order(), attrs.get("dim"))
@@ -157,9 +165,11 @@ class LoopSpace(Space):
         config = self._joined(
             tiles, int(fits_twice and bool(attrs.get("enable_double_buffer", True)))
         )
-        # Our limits hold for any order of ops, so AKG may well accept what they refuse.
+        # Our limits hold for any order of ops, so they refuse some tilings that AKG accepts. Its
+        # own entries were tuned on the first generation, and are left alone there.
         refusal = self.refusal(config)
-        if refusal and _least_bytes(self.tiling, tiles) <= self.device.ub_bytes:
+        tuned_here = self.device.family == "910"
+        if refusal and tuned_here and _least_bytes(self.tiling, tiles) <= self.device.ub_bytes:
             raise InputError(f"its dim is outside the tilings that we can vouch for ({refusal})")
         return config
 

@@ -169,7 +169,7 @@ class Steps:
         if self._nodes[arg].op == "constant":
             direct = node.op in TAKES_CONSTANT or (node.op == "div" and node.args[0] != arg)
         else:
-            direct = node.op in TAKES_BROADCAST and source[-1:] in ((), layout[-1:])
+            direct = node.op in TAKES_BROADCAST and source == layout[len(layout) - len(source) :]
         if direct or node.kind != "map" or source == layout:
             return value
         if (value, layout) not in self._spread:
@@ -187,8 +187,7 @@ class Steps:
         self.instructions.append(Instruction("binary", dtype, source, by_rows=len(source) > 1))
         if source[-1:] != layout[-1:]:
             self.instructions.append(Instruction("reduce", dtype, source[:-1]))
-        folded = self._add("temporary", source, dtype, (value,))
-        total = self._add("accumulator", layout, dtype, (value, folded))
+        total = self._add("accumulator", layout, dtype, (value,))
         return self._add(node.op, layout, _held(node), (total,))
 
 

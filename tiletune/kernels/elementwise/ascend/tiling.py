@@ -39,7 +39,7 @@ class Tiling:
         self.buffers = Buffers(nest, self.steps)
         self.parameters = (*(f"tile{loop}" for loop in range(len(nest.sizes))), "double_buffer")
         self.smallest = [self._smallest(loop) for loop in range(len(nest.sizes))]
-        """Every tile is a multiple of these, or the whole loop."""
+        """The tiles searched are multiples of these, or whole loops."""
         # The space grows exponentially with the loops, so a deep nest's outer ones get fewer tiles.
         inner_first = sorted(nest.natural, key=lambda loop: loop in self.buffers.row_loops)[::-1]
         free = 3 if len(inner_first) <= 3 else 2 if len(inner_first) <= 5 else 1
@@ -68,7 +68,7 @@ class Tiling:
         planned = self.buffers.total_bytes(tiles, double_buffer)
         yield Limit("UB", "all buffers", planned, "<=", self.ub_bytes, "bytes")
         if self.akg_orders:
-            formula = "one set of buffers and AKG's reserve"
+            formula = "single buffers, spares and AKG's reserve"
             yield Limit("UB in AKG", formula, self._akg_bytes(tiles), "<=", self.ub_bytes, "bytes")
 
     def _loop_limits(self, loop: int, tile: Any) -> Iterator[Limit]:
@@ -77,11 +77,6 @@ class Tiling:
         yield Limit("tile range", name, tile, "<=", smallest if loop in self._fixed else size)
         if smallest == size:
             yield Limit("whole row", name, tile, ">=", size)
-        elif smallest > 1:
-            aligned = (tile % smallest == 0) | (tile == size)
-            yield Limit(
-                "alignment", f"{name} is a multiple of {smallest} or all {size}", aligned, "true"
-            )
         if loop in self._doubling:
             allowed = (tile & (tile - 1) == 0) | (tile == size)
             yield Limit("deep nest", f"{name} is a power of two or all {size}", allowed, "true")
@@ -89,11 +84,16 @@ class Tiling:
     def _akg_bytes(self, tiles: Sequence[Any]) -> Any:
         """AKG gives up the second set of buffers where it does not fit, so one set decides."""
         written, *others = self.akg_orders
-        needed = self.buffers.total_bytes(tiles)
+        needed = self.buffers.first_fit_bytes(tiles)
         for read in others:
-            misread = akg.as_read(self.nest, tiles, written, read)
-            needed = np.maximum(needed, self.buffers.total_bytes(misread))
+            misread = akg.as_read(self.nest, self.aligned(tiles), written, read)
+            needed = np.maximum(needed, self.buffers.first_fit_bytes(misread))
         return needed + AKG_RESERVE_BYTES
+
+    def aligned(self, tiles: Sequence[Any]) -> list[Any]:
+        """The largest tiles that need the same buffers."""
+        loops = zip(tiles, self.smallest, self.nest.sizes, strict=True)
+        return [np.minimum(round_up(tile, step), size) for tile, step, size in loops]
 
     def holds(self, tiles: Sequence[Any], double_buffer: int) -> Any:
         legal = True
