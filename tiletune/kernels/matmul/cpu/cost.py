@@ -1,78 +1,206 @@
-"""A cache-level model of the CPU matmul. It is for ranking configs; its times are rough."""
+"""A cache-level model of the CPU matmul, in cycles. It ranks configs; its times are rough.
+
+Cache sizes, vector width and threads come from the device. The rates are those of one x86 server
+core (AMD Zen 4), fitted to measured configs on shapes that the benchmarks do not use.
+"""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tiletune.devices.cpu import CpuDevice
-from tiletune.kernels.limits import Columns, Times, ceil_div
+from tiletune.kernels.limits import Columns, Times
 from tiletune.kernels.matmul.cpu.problem import FLOAT_BYTES, Problem
 
-P = dict(load=0.05, l2step=0.04, tile=30., acc=1.0, reduce=4., l2=32., l3=20., mem=6., nofetch=1.2,
-  fetchop=0.6, overlap=0.25, run=300., runfetch=100., packrow=1.5, packcol=4., packa=3., ahide=0.3, chide=0.3, cl2=0.3,
-  room=0.6, spill=0.15, conflict=0.3, rows=0.3, streams=0.4, task=300., sync=4000., straggle=0.15, shared=0.3, inplace=0.02, dotl2=0.5, packrun=5., ta=0.1, dotunal=0.3, amiss=30.)
-CLOCK_MHZ = 3200
+_CLOCK_MHZ = 3200
+_WAYS = 8  # assumed of L1 and L2
+_LINE_BYTES = 64
+_FMA_LATENCY = 4
 
 
-def cost_us(p: Problem, device: CpuDevice, c: Columns) -> Times:
-    lanes = device.lanes
-    vb = lanes * 4
-    m0, k0, n0 = (np.minimum(c[f"{x}0"], getattr(p, x)).astype(float) for x in "mkn")
-    mr, nr, pa, pb, pf = c["mr"], c["nr"], c["packA"], c["packB"], c["prefetch"]
-    m, k, n = float(p.m), float(p.k), float(p.n)
-    dot = p.trans_b & (pb == 0)
-    mt, kt, nt = np.ceil(m / m0), np.ceil(k / k0), np.ceil(n / n0)
-    tasks = p.batch * mt * nt
-    threads = np.minimum(tasks, device.threads)
-    fma = max(0.5, lanes / 16)
-    # arithmetic
-    cols = np.where(dot, n, np.ceil(n / lanes))
-    nv = np.minimum(np.where(dot, nr, nr / lanes), cols)
-    steps = np.where(dot, np.ceil(k / lanes), k)
-    rp, cp = np.ceil(m / mr), np.ceil(cols / nv)
-    loads = m * cp + cols * rp
-    arith = steps * (np.maximum(m * cols * fma, 2 * rp * cp) + fma * P["load"] * loads)
-    arith += kt * (P["tile"] * rp * cp + m * cols * np.where(dot, P["reduce"], P["acc"]))
-    def over(used, cap): return np.clip(used / cap - 1, 0, 1)
-    def cap(size, run, stride):
-        way = size // 8
-        g = np.gcd(4 * stride, way)
-        return size * np.minimum(1, (4 * run + 64) / g)
-    def level(size):
-        return np.where(size <= device.l2_bytes * .7, 0, 1 / P["l3"] + over(size, max(device.l3_bytes, device.l2_bytes) / 2) * (1 / P["mem"] - 1 / P["l3"]) * threads ** P["shared"])
-    block = 4 * k0 * n0
-    bvec = steps * cols * rp * vb
-    arith += ~dot * bvec * P["l2step"] / 32 * over(block, device.l1_bytes * .5)
-    arith += dot * steps * m * cp * vb / 32 * P["dotl2"] * over(4 * k0 * (m0 + nr), device.l1_bytes) * (1 + P["dotunal"] * (1 - pa))
-    inplace = ~dot & (pb == 0)
-    arith += inplace * bvec / 32 * P["inplace"]
-    room = np.where(inplace, cap(device.l2_bytes, n0, p.n), device.l2_bytes * P["room"])
-    arith += ~dot * (bvec - steps * cols * mt * vb) / P["l3"] * over(block * (1 + pf * .5), room) * np.where(inplace, P["conflict"], P["spill"])
-    arith += ~dot * (mr > 8) * (1 - pa) * (p.k % 512 == 0) * P["rows"] * k * m * cols * fma * (not p.trans_a)
-    arith += ~dot * (1 - pa) * p.trans_a * P["ta"] * k * rp * cp * 10 * over(64 * k0, cap(device.l1_bytes, 0, p.m) / 2)
-    bsize = 4 * k * n
-    arith += pf * mt * bsize / 64 * P["fetchop"]
-    # packing
-    brun = 4 * np.where(p.trans_b, k0, n0)
-    pack = pb * mt * k * np.ceil(n / lanes) * (P["packcol"] if p.trans_b else P["packrow"]) + pb * mt * bsize / brun * P["packrun"]
-    pack += pa * nt * m * k / np.where(p.trans_a, np.where(dot, 1, mr), lanes) * P["packa"]
-    # traffic
-    total = 4 * p.batch * (m * k + k * n + m * n) / np.where(mt > 1, 1, threads)
-    whole = 4 * p.batch * (m * k + k * n + m * n)
-    lv = level(np.where(total <= device.l2_bytes * .7, total, whole))
-    contiguous = pb * np.where(p.trans_b, kt == 1, nt == 1) | (dot & (kt == 1) & (pf == 1))
-    brun = np.where(contiguous, 1e9, brun)
-    btime = mt * bsize * lv * (1 + np.where(pf, P["runfetch"], P["run"]) / brun)
-    streams = np.where(dot, nr, np.where(inplace, k0, 8))
-    btime *= 1 + (1 - pf) * P["streams"] * over(streams, 8) + (1 - pf) * (P["nofetch"] - 1) * (lv > 1 / P["l3"])
-    hidden = pf | ((pb == 0) & (rp == 1))
-    core = np.where(hidden, np.maximum(arith, btime) + P["overlap"] * np.minimum(arith, btime), arith + btime)
-    alv = level(4 * m0 * k + block)
-    atime = nt * 4 * m * k * np.maximum(alv, lv / nt) * P["ahide"] + nt * kt * rp * P["amiss"] * (alv > 0)
-    csize = 4 * m0 * n0
-    ctime = kt * 4 * m * n * (level(csize * device.l2_bytes / cap(device.l2_bytes, n0, p.n) + block) * P["chide"] + P["cl2"] / 32 * over(csize, device.l1_bytes / 2))
-    serial = p.batch * (core + pack + atime + ctime) + tasks * P["task"]
-    share = m0 * n0 / (m * n * p.batch)
-    even = np.minimum(np.ceil(tasks / threads) * share, 1 / threads + share * (1 - 1 / threads))
-    busiest = even + (threads > 1) * P["straggle"] * share
-    return (serial * busiest + (threads > 1) * P["sync"] + 1500) / CLOCK_MHZ
+class Rates(NamedTuple):
+    """Cycles, unless the name says otherwise."""
+
+    l2_byte: float = 0.07
+    l3_byte: float = 0.056
+    memory_byte: float = 0.19
+    l1_room_share: float = 0.78
+    l2_room_share: float = 0.71
+    l3_room_share: float = 0.4
+    overlap_share: float = 0.17
+    """Of the shorter of two activities that run side by side, what still adds to the time."""
+    unaligned_factor: float = 2.3
+    register_tile: float = 38
+    sum_stored: float = 1.9
+    sum_reduced: float = 30
+    vector_copied: float = 5.7
+    vector_transposed: float = 15
+    a_piece_copied: float = 17
+    line_fetched: float = 0.67
+    restart_bytes: float = 270
+    """What the hardware's prefetcher could have read in the time it takes to find a new run."""
+    fetched_restart_bytes: float = 580
+    streams: float = 10
+    """How many runs it follows at once."""
+    unfetched_memory_factor: float = 1.4
+    spill_factor: float = 13
+    conflict_factor: float = 0.33
+    a_share: float = 0.62
+    c_share: float = 0.35
+    """Of the time to read A and to update C, what is not hidden behind arithmetic."""
+    task: float = 320
+    call: float = 2900
+    handover: float = 4000
+    straggling_share: float = 0.1
+    """Of one task, what threads of uneven speed add at the end."""
+
+
+RATES = Rates()
+
+
+def cost_us(problem: Problem, device: CpuDevice, columns: Columns) -> Times:
+    return _Model(problem, device, columns).cycles() / _CLOCK_MHZ
+
+
+class _Model:
+    """Each term is for one product of the batch on one thread, with a value per config."""
+
+    def __init__(self, p: Problem, device: CpuDevice, c: Columns) -> None:
+        self.p, self.device = p, device
+        self.m, self.k, self.n = m, k, n = float(p.m), float(p.k), float(p.n)
+        self.m0, self.k0, self.n0 = (
+            np.minimum(c[name], size) for name, size in (("m0", m), ("k0", k), ("n0", n))
+        )
+        self.mr, self.nr = np.minimum(c["mr"], m), np.minimum(c["nr"], n)
+        self.packs_a, self.packs_b, self.fetches = c["packA"], c["packB"], c["prefetch"]
+        self.is_dot = (self.packs_b == 0) & p.trans_b
+        self.is_in_place = (self.packs_b == 0) & (not p.trans_b)
+        self.m_tiles, self.n_tiles = np.ceil(m / self.m0), np.ceil(n / self.n0)
+        self.passes = np.ceil(k / self.k0)
+        self.row_panels, self.column_panels = np.ceil(m / self.mr), np.ceil(n / self.nr)
+        self.tasks = p.batch * self.m_tiles * self.n_tiles
+        self.threads = np.minimum(self.tasks, device.threads)
+        self.b_bytes = FLOAT_BYTES * k * n
+        self.block_bytes = FLOAT_BYTES * self.k0 * np.where(self.is_dot, self.nr, self.n0)
+        self.l1_bytes = RATES.l1_room_share * device.l1_bytes
+        self.l2_bytes = RATES.l2_room_share * device.l2_bytes
+
+    def cycles(self) -> Times:
+        p, threads = self.p, self.threads
+        total_bytes = p.batch * (self.b_bytes + FLOAT_BYTES * self.m * (self.k + self.n))
+        per_byte = self.per_byte(total_bytes / threads, total_bytes)
+        one = self.with_b(self.arithmetic(), per_byte) + self.packing() + self.a_and_c(per_byte)
+        task_share = self.m0 * self.n0 / (p.batch * self.m * self.n)
+        busiest_share = np.minimum(
+            np.ceil(self.tasks / threads) * task_share, (1 - task_share) / threads + task_share
+        )
+        busiest_share += (threads > 1) * RATES.straggling_share * task_share
+        work = p.batch * one + self.tasks * RATES.task
+        cycles: Times = work * busiest_share + RATES.call + (threads > 1) * RATES.handover
+        return cycles
+
+    def arithmetic(self) -> Any:
+        """The register tiles, with their operands in L1 or L2."""
+        lanes, dot = self.device.lanes, self.is_dot
+        per_vector = max(lanes / 16, 0.5)  # two 256-bit units, each for a load or a multiply-add
+        steps = np.where(dot, np.ceil(self.k / lanes), self.k)
+        across = np.where(dot, self.n, np.ceil(self.n / lanes))
+        tiles = self.row_panels * self.column_panels
+        multiplying = steps * np.maximum(per_vector * self.m * across, _FMA_LATENCY * tiles)
+
+        a_loads, b_loads = steps * self.m * self.column_panels, steps * across * self.row_panels
+        a_cost = np.where(dot & (self.packs_a == 0), RATES.unaligned_factor, 1)
+        b_cost = np.where(self.packs_b, 1, RATES.unaligned_factor)
+        loading = per_vector * (a_loads * a_cost + b_loads * b_cost)
+
+        a_bytes = FLOAT_BYTES * self.k0 * self.m0
+        a_misses = dot * a_loads * _excess(a_bytes + self.block_bytes, self.l1_bytes)
+        b_misses = b_loads * _excess(self.block_bytes, self.l1_bytes)
+        from_l2 = (a_misses + b_misses) * FLOAT_BYTES * lanes * RATES.l2_byte
+        per_sum = np.where(dot, RATES.sum_reduced, RATES.sum_stored)
+        ends = self.passes * (tiles * RATES.register_tile + self.m * across * per_sum)
+        waiting = _together(loading, from_l2) + self.conflicts(a_loads, b_loads)
+        return _together(multiplying, waiting) + ends + self.spills()
+
+    def conflicts(self, a_loads: Any, b_loads: Any) -> Any:
+        """Rows read side by side in place evict each other from L1 if they share few sets."""
+        p, lines = self.p, self.device.l1_bytes / _LINE_BYTES
+        a_room = lines * _usable(self.device.l1_bytes, 0, p.m if p.trans_a else p.k)
+        a_lines = self.k0 if p.trans_a else self.mr + self.is_dot * self.nr
+        misses = (1 - self.packs_a) * a_loads * _excess(a_lines, a_room)
+        b_room = lines * _usable(self.device.l1_bytes, 0, p.k)
+        misses += self.is_dot * b_loads * _excess(self.nr, b_room)
+        return misses * _LINE_BYTES * RATES.l2_byte * RATES.conflict_factor
+
+    def spills(self) -> Any:
+        """Each row panel after the first reads B's block again, from L3 if L2 cannot hold it."""
+        usable = np.where(self.is_in_place, _usable(self.device.l2_bytes, self.n0, self.p.n), 1)
+        held = np.where(self.is_dot, FLOAT_BYTES * self.k0 * self.m0, self.block_bytes)
+        spilled = _excess(held, self.l2_bytes * usable)
+        again = self.b_bytes * (self.row_panels - self.m_tiles)
+        return again * spilled * RATES.l3_byte * RATES.spill_factor
+
+    def with_b(self, arithmetic: Any, per_byte: Any) -> Any:
+        """Adds the first reading of each block. What is fetched ahead overlaps the arithmetic."""
+        p, read_bytes = self.p, self.m_tiles * self.b_bytes
+        run_floats, is_whole = (self.k0, self.passes) if p.trans_b else (self.n0, self.n_tiles)
+        run_bytes = FLOAT_BYTES * run_floats
+        long_run_bytes = np.where(is_whole == 1, self.block_bytes, run_bytes)
+
+        # In place, a register tile reads a short piece of each of k0 rows.
+        lost = self.is_in_place * _excess(self.k0, RATES.streams)
+        restarts = lost / (FLOAT_BYTES * self.nr) + 1 / run_bytes
+        unfetched = read_bytes * per_byte * (1 + RATES.restart_bytes * restarts)
+        unfetched *= np.where(per_byte > RATES.l3_byte, RATES.unfetched_memory_factor, 1)
+
+        blocks = np.where(self.is_dot, np.inf, self.passes * self.tasks / self.threads)
+        kept = 1 - _excess((2 + self.packs_b) * self.block_bytes, 2 * self.l2_bytes)
+        share = self.fetches * (1 - 1 / blocks) * kept
+        fetched = read_bytes * per_byte * (1 + RATES.fetched_restart_bytes / long_run_bytes)
+        arithmetic = arithmetic + self.fetches * read_bytes / _LINE_BYTES * RATES.line_fetched
+
+        # With one row panel and no copy, even the hardware's prefetching overlaps the arithmetic.
+        streaming = (1 - self.packs_b) * self.m_tiles / self.row_panels * (1 - lost)
+        hidden = share * fetched + (1 - share) * streaming * unfetched
+        return _together(arithmetic, hidden) + (1 - share) * (1 - streaming) * unfetched
+
+    def packing(self) -> Any:
+        p, lanes = self.p, self.device.lanes
+        per_vector = RATES.vector_transposed if p.trans_b else RATES.vector_copied
+        b = self.packs_b * self.m_tiles * self.k * np.ceil(self.n / lanes) * per_vector
+        piece = np.where(self.is_dot, 1, self.mr) if p.trans_a else lanes
+        return b + self.packs_a * self.n_tiles * self.m * self.k / piece * RATES.a_piece_copied
+
+    def a_and_c(self, per_byte: Any) -> Any:
+        """A is read once for each column of tiles, and C is updated in each pass."""
+        a_bytes, c_bytes = FLOAT_BYTES * self.m * self.k, FLOAT_BYTES * self.m * self.n
+        a_again = (self.n_tiles - 1) * self.per_byte(a_bytes + self.block_bytes, a_bytes)
+        a_restarts = 1 + RATES.restart_bytes / (FLOAT_BYTES * self.k0)
+        tile_bytes = FLOAT_BYTES * self.m0 * self.n0
+        spread_bytes = tile_bytes / _usable(self.device.l2_bytes, self.n0, self.p.n)
+        c_again = self.per_byte(spread_bytes + self.block_bytes, tile_bytes * self.threads)
+        c_again += RATES.l2_byte * _excess(tile_bytes + self.block_bytes, self.l1_bytes)
+        a = a_bytes * (per_byte + a_again) * a_restarts
+        c = c_bytes * (per_byte + (self.passes - 1) * c_again)
+        return RATES.a_share * a + RATES.c_share * c
+
+    def per_byte(self, private_bytes: Any, shared_bytes: Any) -> Any:
+        """To bring data into L2, when so much is in use by one core and by all."""
+        l3_bytes = max(RATES.l3_room_share * self.device.l3_bytes, self.l2_bytes)
+        past_l3 = _excess(shared_bytes, l3_bytes) * (RATES.memory_byte - RATES.l3_byte)
+        return _excess(private_bytes, self.l2_bytes) * (RATES.l3_byte + past_l3)
+
+
+def _excess(used: Any, room: Any) -> Any:
+    """The share that misses: none while it fits, rising to all at twice the room."""
+    return np.minimum(np.maximum(used / room - 1, 0), 1)
+
+
+def _usable(cache_bytes: int, run_floats: Any, stride_floats: int) -> Any:
+    """The share of a cache's sets that runs this far apart can reach."""
+    period_bytes = np.gcd(FLOAT_BYTES * stride_floats, cache_bytes // _WAYS)
+    return np.minimum((FLOAT_BYTES * run_floats + _LINE_BYTES) / period_bytes, 1)
+
+
+def _together(one: Any, other: Any) -> Any:
+    return np.maximum(one, other) + RATES.overlap_share * np.minimum(one, other)

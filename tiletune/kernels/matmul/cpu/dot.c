@@ -38,7 +38,7 @@ INLINE void register_tile(int rows, int columns, struct pass pass, int64_t row) 
     const float *a = pass.a + row * BLOCK_ROW;
     int64_t p = 0;
     for (; p + LANES <= pass.depth; p += LANES) step(rows, columns, sum, a + p, pass.b + p, LANES);
-    if (K % LANES && p < pass.depth) step(rows, columns, sum, a + p, pass.b + p, K % LANES);
+    if (K % LANES != 0 && p < pass.depth) step(rows, columns, sum, a + p, pass.b + p, K % LANES);
 
     float *c = pass.c + row * N;
     UNROLL for (int i = 0; i < rows; i++) {
@@ -52,7 +52,7 @@ INLINE void register_tile(int rows, int columns, struct pass pass, int64_t row) 
 INLINE void column_panel(int columns, struct pass pass) {
     int64_t i = 0;
     for (; M >= MR && i + MR <= pass.rows; i += MR) register_tile(MR, columns, pass, i);
-    if (M % MR && i < pass.rows) register_tile(M % MR, columns, pass, i);
+    if (M % MR != 0 && i < pass.rows) register_tile(M % MR, columns, pass, i);
 }
 
 static void multiply(const struct tile *tile) {

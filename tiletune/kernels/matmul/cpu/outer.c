@@ -84,7 +84,7 @@ INLINE void register_tile(int rows, int columns, struct pass pass, int64_t j, co
         for (int s = 0; s < STEPS; s++, a += SLAB_STEP, b += PANEL_STEP)
             step(rows, columns, sum, a, b);
     }
-    if (K % STEPS || K0 % STEPS)
+    if (K % STEPS != 0 || K0 % STEPS != 0)
         for (; left; left--, a += SLAB_STEP, b += PANEL_STEP) step(rows, columns, sum, a, b);
 
     // The first pass adds to the bias, and each later one to C.
@@ -106,7 +106,7 @@ INLINE void row_panel(int rows, struct pass pass, struct upcoming *block) {
     int64_t j = 0;
     for (; N >= NR && j + NR <= pass.columns; j += NR, b += pass.panel)
         register_tile(rows, NR, pass, j, b, &next);
-    if (N % NR && j < pass.columns) register_tile(rows, N % NR, pass, j, b, &next);
+    if (N % NR != 0 && j < pass.columns) register_tile(rows, N % NR, pass, j, b, &next);
     *block = next;
 }
 

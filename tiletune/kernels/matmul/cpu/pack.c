@@ -20,7 +20,7 @@ static void pack_a(float *slab, const float *a, int64_t rows, int64_t depth) {
     for (int64_t p = 0; p < depth; p++, slab += MR, a += M) {
         int64_t i = 0;
         for (; i + MR <= rows; i += MR) copy(slab + i * K0, a + i, MR);
-        if (M % MR && i < rows) copy(slab + i * K0, a + i, M % MR);
+        if (M % MR != 0 && i < rows) copy(slab + i * K0, a + i, M % MR);
     }
 }
 
@@ -35,7 +35,7 @@ INLINE void pack_rows(float *to, int64_t panel, const float *b, int64_t depth, i
                 vstore(row + v, vload(b + j + v));
             }
         }
-        if (N % NR && j < columns) {
+        if (N % NR != 0 && j < columns) {
             UNROLL for (int v = 0; v < N % NR; v += LANES)
                 vstore(row + v, load(b + j + v, N % NR - v));
         }
