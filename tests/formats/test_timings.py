@@ -50,6 +50,12 @@ def test_a_table_with_and_without_configs(read):
     assert found.skipped == {"time_us is empty": 1}
 
 
+def test_an_expressions_inputs_and_tiles_are_told_apart(read):
+    text = "kernel,expr,X,y,tile0,double_buffer,time_us\nelementwise,X+y,8192,8192,512,1,3.5"
+    (timing,) = read(text).timings
+    assert (timing.workload["X"], timing.config) == ((8192,), {"tile0": 512, "double_buffer": 1})
+
+
 def test_as_a_european_spreadsheet_saves_it(read):
     saved = read("\ufeffKernel;M;K;N;Time us\r\nMatMul;16;64;64;5,25\r\n")
     assert saved == read(f"{SQUARE}\nmatmul,16,64,64,5.25\n")

@@ -78,7 +78,7 @@ def _timings(files: list[Path], chip: AscendChip, db: str | None) -> list[Timing
     if not files:
         store = common.store_at(db)
         store.require()
-        sources[environment.database(db)] = trial_timings(store.runs(), chip)
+        sources[environment.database(db)] = trial_timings(store.contents().runs, chip)
     for source, (_, skipped) in sources.items():
         _warn_of_skipped(source, skipped)
     timings = [timing for found in sources.values() for timing in found.timings]

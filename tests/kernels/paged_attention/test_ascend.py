@@ -135,6 +135,10 @@ def test_limits(heads, split, refusal):
     assert space_of(num_heads=heads).refusal({"headSplit": split}) == refusal
 
 
+def test_what_the_limits_remove():
+    assert space_of(num_heads=40).removed_by_limit() == (40, {"head buffers": 8})
+
+
 def test_a_page_too_large_for_any_config():
     with pytest.raises(InputError, match=r"block_size\*head_size = 32768 elements, over 16384"):
         space_of(block_size=256).default()

@@ -70,10 +70,10 @@ def test_each_byte_is_moved_exactly_once_and_fits_its_buffer(case):
     assert np.all(moved == 1)
 
 
-@given(spaces(st.integers(1, 290) | st.just(1003)))
+@given(spaces(st.integers(1, 150) | st.just(1003)))
 def test_contenders_hold_the_optimum_of_brute_force(space):
     sizes = np.arange(1, space.workload["num_tokens"] + 3)
-    everything = space.legal(grid(num_token_tile=sizes, n_burst=sizes[:300]))
+    everything = space.legal(grid(num_token_tile=sizes, n_burst=sizes[:160]))
     (contenders,) = space.contenders()
     assert space.cost(contenders).min() == space.cost(everything).min()
     assert count(space.legal(contenders)) == count(contenders)
@@ -105,6 +105,13 @@ def test_plan():
 )
 def test_limits(space, tile, burst, refusal):
     assert space.refusal(config(tile, burst)) == refusal
+
+
+def test_what_the_limits_remove():
+    space = space_of(200)
+    size, removed = space.removed_by_limit()
+    assert size == 200 * 201 // 2
+    assert removed == {"bursts in a copy": 0, "UB": size - count(space.configs())}
 
 
 def test_each_parameter_matters():

@@ -48,6 +48,10 @@ class AttentionSpace(Space):
     def candidates(self) -> Columns:
         return {"headSplit": np.arange(1, min(self.problem.heads, MAX_HEAD_SPLIT) + 1)}
 
+    def removed_by_limit(self) -> tuple[int, dict[str, int]]:
+        heads = self.problem.heads
+        return heads, {"head buffers": max(0, heads - MAX_HEAD_SPLIT)}
+
     def default(self) -> Config:
         """The vendor's heads-only rule (ATB, paged_attention_tiling_dependency.cpp), without its
         finer last round."""

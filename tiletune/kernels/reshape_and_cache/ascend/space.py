@@ -1,5 +1,6 @@
 """The space of `num_token_tile` and `n_burst`: its limits, default and plan."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -52,6 +53,16 @@ class CacheWriteSpace(Space):
         """Of the tiles that occupy the same cores, the one that shares the tokens evenly in one
         round wins: any other gives its busiest core more tokens or more blocks."""
         return [self._with_bursts(self._even_tiles())]
+
+    def removed_by_limit(self) -> tuple[int, dict[str, int]]:
+        """Of all pairs with n_burst <= num_token_tile <= num_tokens."""
+
+        def pairs_over(burst: int) -> int:
+            return math.comb(max(self.rows.tokens - burst, 0) + 1, 2)
+
+        too_many = pairs_over(MAX_BURSTS)
+        too_large = pairs_over(self._most_rows()) - too_many
+        return pairs_over(0), {"bursts in a copy": too_many, "UB": too_large}
 
     def default(self) -> Config:
         """The vendor's: an even run of tokens per core, and one row per transfer."""
