@@ -3,6 +3,7 @@ import json
 import random
 import re
 from contextlib import suppress
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -102,13 +103,20 @@ def test_tuples_and_ordering_ops_are_seen_through():
         [X, Y, state],
         op("Load", [X, state], loaded),
         op("UpdateState", [state, loaded], token),
-        op("MakeTuple", [Y, loaded], pair),
-        op("TupleGetItem", [pair, constant(1, "int64")], item),
+        op("MakeTuple", [token, Y, loaded], pair),
+        op("TupleGetItem", [pair, constant(2, "int64")], item),
         op("Sub", [item, Y], T),
         op("Depend", [T, token], U),
         op("MakeTuple", [U, token], OUT),
     )
     assert load(raw) == load(description([X, Y], op("Sub", [X, Y], OUT)))
+
+
+def test_tuples_that_double_forty_times_are_refused():
+    names = [X, *(tensor(f"t{n}") for n in range(40))]
+    ops = [op("MakeTuple", [old, old], new) for old, new in pairwise(names)]
+    with pytest.raises(InputError, match="limit of 1024 outputs"):
+        load(description([X], *ops))
 
 
 def test_a_plain_row_broadcasts_against_an_nz_tensor():
@@ -184,6 +192,10 @@ ROW_SUMS = tensor("out", (2, 3, 1, 6, 16, 1))
         (description([COMPLEX], op("Neg", [COMPLEX], OUT)), "complex64"),
         (description([X, Y], op("ReduceSum", [X, Y], OUT)), "only at run time"),
         (description([X], op("Add", [X, constant([1, 2])], OUT)), "not one number"),
+        (
+            description([A, B], PRODUCT, op("TransData", [C], tensor("out", (2, 3, 90, 80)))),
+            "crops",
+        ),
         (description([RAW_A, B], op("Neg", [RAW_A], A), PRODUCT), "computed inside"),
         (
             description(

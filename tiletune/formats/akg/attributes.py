@@ -1,10 +1,16 @@
-"""The attributes of AKG's ops, checked and turned into the options of `expr` functions."""
+"""The operands and attributes of AKG ops, checked and turned into options of `expr` functions."""
 
 from typing import Any
 
 from tiletune.errors import InputError, shown
-from tiletune.formats.akg.description import Op, Untunable
+from tiletune.formats.akg.description import Op, Tensor, Untunable
 from tiletune.kernels.fields import Shape
+
+
+def operands(op: Op, count: int) -> tuple[Tensor, ...]:
+    if len(op.inputs) < count:
+        raise InputError(f"it has {len(op.inputs)} inputs and needs {count}")
+    return op.inputs[:count]
 
 
 def integers(op: Op, name: str, position: int) -> Shape | None:

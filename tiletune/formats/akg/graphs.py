@@ -29,7 +29,7 @@ def polyhedral_workload(description: Description) -> Workload:
     if len(products) > 1:
         raise Untunable(f"it fuses {len(products)} matmuls, and one dim tiles only one")
     dtype = _main_dtype(description)
-    given = [*description.inputs, *(op.outputs[0] for op in products)]
+    given = [*description.inputs, *(tensor for op in products for tensor in op.outputs)]
     translation = Translation(given, dtype)
     product = {}
     for op in ops:

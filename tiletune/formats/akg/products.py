@@ -5,6 +5,7 @@ from collections import Counter
 from typing import Any
 
 from tiletune.errors import InputError, shown
+from tiletune.formats.akg.attributes import operands
 from tiletune.formats.akg.description import Op, Tensor, Untunable
 from tiletune.formats.akg.translation import NZ, Translation, shape_of
 from tiletune.kernels.elementwise.ops import FRACTAL, OPS
@@ -18,11 +19,9 @@ _DTYPES = ("float16", "bfloat16", "float32", "int8")
 
 
 def product_fields(op: Op, translation: Translation) -> dict[str, Any]:
-    if len(op.inputs) < 2:
-        raise InputError(f"it has {len(op.inputs)} inputs and needs 2")
+    (a, b), c = operands(op, 2), op.outputs[0]
     if not all(translation.is_input(tensor) for tensor in op.inputs):
         raise Untunable("an operand is computed inside the kernel; only a fused tail has a model")
-    (a, b), c = op.inputs[:2], op.outputs[0]
     if a.dtype != b.dtype or a.dtype not in _DTYPES:
         raise Untunable(f"the cube does not multiply {shown(a.dtype)} by {shown(b.dtype)}")
     trans_a, trans_b = _transposed(op, "transpose_a"), _transposed(op, "transpose_b")
@@ -60,6 +59,8 @@ def tail_text(translation: Translation, product: Tensor) -> str:
         elif term.op in ("reshape", "broadcast"):
             copies[at] = args[0]
         elif term.op == "from_nz":
+            if node.elements != elements:
+                raise Untunable("a TransData crops the product, and AKG's loops for that differ")
             copies[at] = tail.add("from_nz", *args, shape="nd")
         elif _is_pointwise(term.op) and node.elements <= elements:
             copies[at] = tail.add(term.op, *args, **dict(term.options))

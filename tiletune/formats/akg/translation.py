@@ -3,12 +3,14 @@
 import math
 from collections.abc import Sequence
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import Any
 
 from tiletune import dtypes
 from tiletune.errors import InputError, shown
 from tiletune.formats.akg import attributes
+from tiletune.formats.akg.attributes import operands
 from tiletune.formats.akg.description import Op, Tensor, Untunable
+from tiletune.formats.akg.values import Value, Values
 from tiletune.kernels import fields
 from tiletune.kernels.elementwise.builder import Builder
 from tiletune.kernels.elementwise.graph import Node
@@ -34,16 +36,6 @@ _RESHAPES = ("reshape", "expanddims", "squeeze", "flatten", "equivformat")
 _FILLS = {"zeroslike": 0, "zerolike": 0, "oneslike": 1}
 
 
-class Value(NamedTuple):
-    """A tensor as its producer declared it, and the term that computes it."""
-
-    tensor: Tensor
-    term: int | None = None
-    """None for an input or a constant, which becomes a term only if it is read as data."""
-    stored: bool = True
-    """False for the token that an in-place assignment returns."""
-
-
 class Translation:
     """Terms are lowered as they are added, so that each op is checked against what it declares."""
 
@@ -54,23 +46,21 @@ class Translation:
         """Those that are read, by their name in the program."""
         self._assigns: dict[str, int] = {}
         self._lowering = Lowering(self.program, self.shapes, Builder(dtype))
-        self._values = {tensor.name: [Value(tensor)] for tensor in inputs}
-        """A tuple holds several values, and an ordering token none."""
+        self._values = Values(inputs)
 
     def translate(self, op: Op) -> None:
         name, output = op.name.lower(), op.outputs[0]
-        passed = self._passed_on(name, op)
-        if passed is None:
-            if len(op.outputs) > 1:
-                raise Untunable("ops with several outputs are not supported")
-            self._values[output.name] = [Value(output, self._fitted(self._term(name, op), output))]
-        elif len(op.outputs) == 1:
-            self._values[output.name] = passed
-        else:
-            self._values |= {one.name: passed[n : n + 1] for n, one in enumerate(op.outputs)}
+        if name == "assign":
+            self._values.define(op, Value(output, self._assign(op), stored=False))
+        elif name == "inplaceassign":
+            self._assign(op)
+            result = self._values[operands(op, 3)[2]]
+            self._values.define(op, result._replace(stored=not op.attrs.get("fake_output")))
+        elif not self._values.pass_through(op):
+            self._values.define(op, Value(output, self._fitted(self._term(name, op), output)))
 
     def finish(self, outputs: Sequence[Tensor], inputs: Sequence[Tensor]) -> None:
-        values = [value for tensor in outputs for value in self._values[tensor.name]]
+        values = self._values.flattened(outputs)
         self.program.results = [self._typed(value) for value in values if value.stored]
         self.program.results += [self._assigns[x.name] for x in inputs if x.name in self._assigns]
         if not self.program.results:
@@ -78,7 +68,7 @@ class Translation:
 
     def is_input(self, tensor: Tensor) -> bool:
         """Whether it lies in memory when the kernel starts, if under another shape."""
-        term = self._value(tensor).term
+        term = self._values[tensor].term
         while term is not None and self.program.terms[term].op == "reshape":
             term = self.program.terms[term].args[0]
         return term is None or self.program.terms[term].op == "name"
@@ -87,45 +77,22 @@ class Translation:
         builder = self._lowering.builder
         return builder.nodes[builder.tensor(self._lowering.values[term])]
 
-    def _passed_on(self, name: str, op: Op) -> list[Value] | None:
-        """The result of an op that computes nothing."""
-        match name:
-            case "maketuple":
-                return [value for tensor in op.inputs for value in self._held(tensor)]
-            case "tuplegetitem":
-                items = self._held(_inputs(op, 1)[0])
-                index = attributes.required(op, "index", 1)[0]
-                if not -len(items) <= index < len(items):
-                    raise InputError(f"index {index} is outside a tuple of {len(items)}")
-                return [items[index]]
-            case "depend" | "load":
-                return self._held(_inputs(op, 1)[0])
-            case "updatestate":
-                return []
-            case "assign":
-                return [Value(op.outputs[0], self._assign(op), stored=False)]
-            case "inplaceassign":
-                self._assign(op)
-                result = self._value(_inputs(op, 3)[2])
-                return [result._replace(stored=not op.attrs.get("fake_output"))]
-        return None
-
     def _term(self, name: str, op: Op) -> int:
         output = op.outputs[0]
         if name in _MATH:
-            return self._math(_MATH[name], _inputs(op, FUNCTIONS[_MATH[name]].arity), output)
+            return self._math(_MATH[name], operands(op, FUNCTIONS[_MATH[name]].arity), output)
         if name == "addn":
-            terms = [self._operand(tensor) for tensor in op.inputs or _inputs(op, 1)]
+            terms = [self._operand(tensor) for tensor in op.inputs or operands(op, 1)]
             return reduce(lambda total, term: self._add("add", total, term), terms)
         if name in _FILLS:
             return self._add("cast", self._number(_FILLS[name]), dtype=_dtype(output))
         if name in _RESHAPES:
-            return self._reshaped(self._operand(_inputs(op, 1)[0]), shape_of(output))
+            return self._reshaped(self._operand(operands(op, 1)[0]), shape_of(output))
         return self._unary(name, op)
 
     def _unary(self, name: str, op: Op) -> int:
         def first() -> int:
-            return self._operand(_inputs(op, 1)[0])
+            return self._operand(operands(op, 1)[0])
 
         output = op.outputs[0]
         match name:
@@ -149,7 +116,7 @@ class Translation:
         raise Untunable("tiletune has no model of this op")
 
     def _math(self, function: str, inputs: Sequence[Tensor], output: Tensor) -> int:
-        values = [self._value(tensor) for tensor in inputs]
+        values = [self._values[tensor] for tensor in inputs]
         any_nz = any(value.tensor.format == NZ for value in values)
         numbers = values[1:] if function == "where" else values
         all_constant = all(value.tensor.value is not None for value in numbers)
@@ -186,24 +153,15 @@ class Translation:
         )
 
     def _assign(self, op: Op) -> int:
-        target, value = (self._value(tensor) for tensor in _inputs(op, 2))
+        target, value = (self._values[tensor] for tensor in operands(op, 2))
         if target.term is not None or target.tensor.value is not None:
             raise Untunable("it assigns to a tensor that is not an input")
         stored = self._fitted(self._typed(value), target.tensor)
         self._assigns[target.tensor.name] = self._add("assign", self._typed(target), stored)
         return stored
 
-    def _held(self, tensor: Tensor) -> list[Value]:
-        return self._values[tensor.name] if tensor.value is None else [Value(tensor)]
-
-    def _value(self, tensor: Tensor) -> Value:
-        values = self._held(tensor)
-        if len(values) != 1:
-            raise InputError(f"{shown(tensor.name)} is a tuple or a state, where a tensor belongs")
-        return values[0]
-
     def _operand(self, tensor: Tensor) -> int:
-        return self._typed(self._value(tensor))
+        return self._typed(self._values[tensor])
 
     def _typed(self, value: Value) -> int:
         return self._cast(self._untyped(value), _dtype(value.tensor))
@@ -266,12 +224,6 @@ def _dtype(tensor: Tensor) -> str:
     if tensor.dtype in ("complex64", "complex128"):
         raise Untunable(f"tensor {shown(tensor.name)} is {tensor.dtype}, which has no model")
     return dtypes.canonical(tensor.dtype)
-
-
-def _inputs(op: Op, count: int) -> Sequence[Tensor]:
-    if len(op.inputs) < count:
-        raise InputError(f"it has {len(op.inputs)} inputs and needs {count}")
-    return op.inputs[:count]
 
 
 def _scalar(tensor: Tensor) -> float:

@@ -71,6 +71,8 @@ class _Reader:
             self.statement(statement)
         if not self.program.results:
             raise InputError(f"{shown(self.text)} has no result. End it with one: t = x+1; t*t")
+        if len(self.program.results) > bounds.GRAPH_OPS:
+            raise InputError(f"it has more than the limit of {bounds.GRAPH_OPS} results")
         if self.unused:
             raise InputError(f"{next(iter(self.unused))} is computed and never used")
         names = self.program.names()
