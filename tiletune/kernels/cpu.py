@@ -33,6 +33,7 @@ class CpuSpace(Space):
     `arguments()` and returns 0, `TT_NO_MEMORY`, or a positive status of its own."""
 
     device: cpu.CpuDevice
+    has_runner = True
 
     templates: ClassVar[tuple[Path, ...]]
     """The kernel's C files, and any Python that writes C. Measurements go stale with them."""

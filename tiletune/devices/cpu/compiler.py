@@ -1,9 +1,9 @@
 """The system's C compiler, and a cache of what it has built, addressed by content."""
 
-import hashlib
 import os
 import shlex
 import sys
+from _blake2 import blake2b  # hashlib's own, without the milliseconds that loading OpenSSL takes
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -42,7 +42,7 @@ def find() -> Compiler:
 
 
 def digest(*parts: str) -> str:
-    return hashlib.sha256("\0".join(parts).encode(errors="surrogateescape")).hexdigest()[:32]
+    return blake2b("\0".join(parts).encode(errors="surrogateescape"), digest_size=16).hexdigest()
 
 
 def cache_folder() -> Path:

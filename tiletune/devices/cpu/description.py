@@ -1,7 +1,6 @@
 """What identifies the host CPU: model, instruction set, caches and thread count."""
 
 import os
-import re
 import sys
 import zlib
 from dataclasses import dataclass
@@ -17,7 +16,7 @@ MAX_THREADS = 1024
 _VECTORS = {"avx512": (16, 32), "avx2": (8, 16), "neon": (4, 32), "generic": (4, 16)}
 # Small enough for any current core. Used where the system does not tell, as in some containers.
 _ASSUMED_CACHE_BYTES = {1: 32 * 2**10, 2: 512 * 2**10, 3: 0}
-_MARKETING = re.compile(r"\((r|tm)\)|@ \S+|\b(cpu|processor|\d+-core|with radeon.* graphics)\b")
+_NOISE = {"r", "tm", "cpu", "processor", "with", "radeon", "graphics"}
 
 
 @dataclass(frozen=True)
@@ -36,7 +35,8 @@ class CpuDevice:
     def name(self) -> str:
         """Such as `amd-epyc-25-17-avx512-32k-1m-32m-2t`."""
         caches = [_short(size) for size in (self.l1_bytes, self.l2_bytes, self.l3_bytes) if size]
-        words = re.findall(r"[a-z0-9]+", _MARKETING.sub("", self.model.lower()))
+        spaced = "".join(c if c.isascii() and c.isalnum() else " " for c in self.model.lower())
+        words = [word for word in spaced.split() if word not in _NOISE]
         return "-".join([*words, self.isa, *caches, f"{self.threads}t"])
 
     @cached_property
@@ -62,7 +62,7 @@ def _threads() -> int:
     if not text:
         cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
         return min(cores or 1, MAX_THREADS)
-    if not (re.fullmatch(r"[0-9]{1,4}", text) and 1 <= int(text) <= MAX_THREADS):
+    if not (text.isdecimal() and len(text) < 9 and 1 <= int(text) <= MAX_THREADS):
         raise InputError(
             f"TILETUNE_THREADS is {shown(text)}; it must be a whole number from 1 to {MAX_THREADS}"
         )
@@ -87,7 +87,7 @@ def from_cpuinfo(cpuinfo: str, cache_folder: Path, threads: int) -> CpuDevice:
     facts = _facts(cpuinfo)
     # Virtual machines often hide the product name, so the model's numbers are added to it.
     keys = ("model name", "cpu family", "model", "CPU implementer", "CPU part")
-    model = " ".join(facts[key] for key in keys if key in facts)
+    model = " ".join(facts[key].partition("@")[0].strip() for key in keys if key in facts)
     sizes = {
         int((index / "level").read_text()): int(size.read_text().strip("K\n")) * 2**10
         for index in (cache_folder / f"index{number}" for number in range(4))

@@ -6,32 +6,34 @@ from itertools import product
 import numpy as np
 
 from tiletune.devices.cpu import CpuDevice
-from tiletune.kernels.limits import Columns, ceil_div, round_up
-from tiletune.kernels.matmul.cpu.problem import FLOAT_BYTES, Problem
-
-PARAMETERS = (
-    *("m0", "k0", "n0", "mr", "nr"),
-    *("packA", "packB", "prefetch", "swizzlCount", "swizzlDirect"),
-)
-MAX_MR = 16
+from tiletune.kernels.limits import Columns, ceil_div, round_up, take
+from tiletune.kernels.matmul.cpu.problem import FLOAT_BYTES, PARAMETERS, Problem
 
 _FEW_ROWS = 32  # Up to here, packing B may cost more than it saves.
 _Rows = Iterator[tuple[int, ...]]
 
 
 def candidates(p: Problem, device: CpuDevice) -> Columns:
+    plain = in_plain_order(p, device)
+    # The order of tiles matters only if there are several each way, for several threads.
+    banded = take(plain, (plain["m0"] < p.m) & (plain["n0"] < p.n) & (device.threads > 1))
+    ones = np.ones_like(banded["m0"])
+    widths = 1, max(2, round(device.threads**0.5))
+    parts = [plain, *({**banded, "swizzlCount": w * ones, "swizzlDirect": ones} for w in widths)]
+    return {name: np.concatenate([part[name] for part in parts]) for name in PARAMETERS}
+
+
+def in_plain_order(p: Problem, device: CpuDevice) -> Columns:
+    """The candidates whose tiles are taken row by row."""
     rows = list(_packed(p, device))
     if p.trans_b and min(p.m, p.n) <= _FEW_ROWS:
         rows += _dot_products(p, device)
     fits_in_l2 = FLOAT_BYTES * p.k * p.n <= device.l2_bytes
     if not p.trans_b and (p.m <= _FEW_ROWS or fits_in_l2):
         rows += _in_place(p, device)
-    table = np.array(rows, dtype=np.int64)
-    # The order of tiles matters only if there are several each way, for several threads.
-    banded = table[(table[:, 0] < p.m) & (table[:, 2] < p.n) & (device.threads > 1)]
-    orders = [(table, 1, 0), (banded, 1, 1), (banded, max(2, round(device.threads**0.5)), 1)]
-    table = np.vstack([np.column_stack([t, np.full((len(t), 2), order)]) for t, *order in orders])
-    return dict(zip(PARAMETERS, np.ascontiguousarray(table.T), strict=True))
+    table = np.array(rows, dtype=np.int64).T.copy()
+    ones = np.ones_like(table[0])
+    return dict(zip(PARAMETERS, [*table, ones, 0 * ones], strict=True))
 
 
 def _packed(p: Problem, device: CpuDevice) -> _Rows:
@@ -43,9 +45,9 @@ def _packed(p: Problem, device: CpuDevice) -> _Rows:
         least = min(block_floats // 32, max((k0 * n0 for k0, n0 in useful), default=0) // 4)
         blocks = [(k0, n0) for k0, n0 in useful if k0 * n0 >= least] or [(depths[0], nr)]
         heights = _shares(p.m, (256, 1024) if device.threads > 1 else (1024,), mr, device.threads)
-        for m0, (k0, n0), pack_a in product(heights, blocks, _a_packing(p, mr)):
-            for prefetch in _prefetching(p, device):
-                yield m0, k0, n0, mr, nr, pack_a, 1, prefetch
+        choices = product(heights, blocks, _a_packing(p, mr), _prefetching(p, device))
+        for m0, (k0, n0), pack_a, prefetch in choices:
+            yield m0, k0, n0, mr, nr, pack_a, 1, prefetch
 
 
 def _in_place(p: Problem, device: CpuDevice) -> _Rows:
@@ -59,15 +61,15 @@ def _in_place(p: Problem, device: CpuDevice) -> _Rows:
 
 def _dot_products(p: Problem, device: CpuDevice) -> _Rows:
     depths = _even_parts(p.k, (1024, 4096, 16384), 16)
-    for mr in sorted({min(p.m, rows) for rows in (2, 3, 4, 5, 6, 8)}):
+    for mr in sorted({min(p.m, rows) for rows in (3, 4, 5, 6)}):
         most = (device.registers - mr - 1) // mr
         for nr in sorted({min(p.n, most, columns) for columns in (4, 6, 8, 12)} - {0}):
             widths = _shares(p.n, (256,) if device.threads > 1 else (), nr, device.threads)
             heights = _shares(p.m, (64,), mr, device.threads if p.m > _FEW_ROWS else 1)
             packing = (1,) if p.trans_a else (0, 1)
-            for m0, k0, n0, pack_a in product(heights, depths, widths, packing):
-                for prefetch in _prefetching(p, device):
-                    yield m0, k0, n0, mr, nr, pack_a, 0, prefetch
+            choices = product(heights, depths, widths, packing, _prefetching(p, device))
+            for m0, k0, n0, pack_a, prefetch in choices:
+                yield m0, k0, n0, mr, nr, pack_a, 0, prefetch
 
 
 def _register_tiles(p: Problem, device: CpuDevice) -> list[tuple[int, int]]:
@@ -83,8 +85,8 @@ def _register_tiles(p: Problem, device: CpuDevice) -> list[tuple[int, int]]:
 
 
 def _a_packing(p: Problem, mr: int) -> tuple[int, ...]:
-    """Rows of A are read well in place, unless there are more of them than L1 has ways."""
-    return (0, 1) if p.trans_a or mr > 8 else (0,)
+    """Rows of A are read well in place, unless more of them share a set of L1 than it has ways."""
+    return (0, 1) if p.trans_a or (mr > 8 and p.k % 256 == 0) else (0,)
 
 
 def _prefetching(p: Problem, device: CpuDevice) -> tuple[int, ...]:

@@ -15,6 +15,7 @@ from tiletune.kernels.matmul.cpu.problem import FLOAT_BYTES, Problem
 _CLOCK_MHZ = 3200
 _WAYS = 8  # assumed of L1 and L2
 _LINE_BYTES = 64
+_PAGE_BYTES = 4096
 _FMA_LATENCY = 4
 
 
@@ -42,6 +43,7 @@ class Rates(NamedTuple):
     fetched_restart_bytes: float = 580
     streams: float = 10
     """How many runs it follows at once."""
+    page_step: float = 3
     unfetched_memory_factor: float = 1.4
     spill_factor: float = 13
     conflict_factor: float = 0.33
@@ -120,7 +122,13 @@ class _Model:
         per_sum = np.where(dot, RATES.sum_reduced, RATES.sum_stored)
         ends = self.passes * (tiles * RATES.register_tile + self.m * across * per_sum)
         waiting = _together(loading, from_l2) + self.conflicts(a_loads, b_loads)
-        return _together(multiplying, waiting) + ends + self.spills()
+        return _together(multiplying, waiting) + ends + self.spills() + self.strides(tiles)
+
+    def strides(self, tiles: Any) -> Any:
+        """In place, each step goes to another row of B. The more pages, the slower that is."""
+        pages = self.k0 * min(FLOAT_BYTES * self.n / _PAGE_BYTES, 1)
+        doublings = np.log2(np.maximum(pages / RATES.streams, 1))
+        return self.is_in_place * self.k * tiles * doublings * RATES.page_step
 
     def conflicts(self, a_loads: Any, b_loads: Any) -> Any:
         """Rows read side by side in place evict each other from L1 if they share few sets."""
@@ -154,7 +162,7 @@ class _Model:
         unfetched *= np.where(per_byte > RATES.l3_byte, RATES.unfetched_memory_factor, 1)
 
         blocks = np.where(self.is_dot, np.inf, self.passes * self.tasks / self.threads)
-        kept = 1 - _excess((2 + self.packs_b) * self.block_bytes, 2 * self.l2_bytes)
+        kept = 1 - _excess((2 + self.packs_b) * self.block_bytes, self.l2_bytes)
         share = self.fetches * (1 - 1 / blocks) * kept
         fetched = read_bytes * per_byte * (1 + RATES.fetched_restart_bytes / long_run_bytes)
         arithmetic = arithmetic + self.fetches * read_bytes / _LINE_BYTES * RATES.line_fetched

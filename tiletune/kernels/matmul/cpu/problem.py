@@ -1,10 +1,14 @@
-"""The sizes and layouts that decide a CPU matmul's code."""
+"""The sizes, layouts and parameters that decide a CPU matmul's code."""
 
 from typing import NamedTuple
 
 from tiletune.kernels.base import Workload
 
 FLOAT_BYTES = 4
+PARAMETERS = (
+    *("m0", "k0", "n0", "mr", "nr"),
+    *("packA", "packB", "prefetch", "swizzlCount", "swizzlDirect"),
+)
 
 
 class Problem(NamedTuple):
@@ -18,6 +22,6 @@ class Problem(NamedTuple):
     @classmethod
     def of(cls, workload: Workload) -> "Problem":
         """A single row or column lies the same in memory either way, so take the faster one."""
-        f = workload
-        m, n = f["m"], f["n"]
-        return cls(f["batch"], m, f["k"], n, f["trans_a"] and m > 1, f["trans_b"] or n == 1)
+        m, n = workload["m"], workload["n"]
+        trans_a, trans_b = workload["trans_a"] and m > 1, workload["trans_b"] or n == 1
+        return cls(workload["batch"], m, workload["k"], n, trans_a, trans_b)

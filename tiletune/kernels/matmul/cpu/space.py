@@ -1,4 +1,4 @@
-"""The space of a matmul on the host CPU."""
+"""The space of a matmul on the host CPU. What a tuned build does not need is imported late."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
@@ -13,11 +13,8 @@ from tiletune.errors import InputError
 from tiletune.kernels.base import Workload
 from tiletune.kernels.cpu import CpuSpace, read
 from tiletune.kernels.limits import Columns, Config, Limit, Times, ceil_div, config_at, round_up
-from tiletune.kernels.matmul import reference
-from tiletune.kernels.matmul.cpu.candidates import MAX_MR, PARAMETERS, candidates
-from tiletune.kernels.matmul.cpu.cost import cost_us
 from tiletune.kernels.matmul.cpu.function import MatmulFunction
-from tiletune.kernels.matmul.cpu.problem import FLOAT_BYTES, Problem
+from tiletune.kernels.matmul.cpu.problem import FLOAT_BYTES, PARAMETERS, Problem
 from tiletune.kernels.space import Arrays
 
 if TYPE_CHECKING:
@@ -27,6 +24,7 @@ _FILES = ("tile", "dot", "pack", "outer", "entry")
 _TEMPLATES = {name: Path(__file__).with_name(f"{name}.c") for name in _FILES}
 _MAX_COPY_BYTES = 64 * 2**20  # per thread; far more than any cache holds
 _MAX_SWIZZLE = 1024
+_MAX_MR = 16
 
 # A default job aims at this much work in its trials, which leaves time for the finals.
 _TRIALS_S = 14.0
@@ -61,7 +59,7 @@ class CpuMatmul(CpuSpace):
         switches = (pack_a | pack_b | prefetch | direct) >> 1 == 0
         yield Limit("switches", "packA, packB, prefetch, swizzlDirect in 0, 1", switches, "true")
         yield Limit("swizzle", "swizzlCount", count, "<=", _MAX_SWIZZLE)
-        yield Limit("register tile", "mr", mr, "<=", MAX_MR)
+        yield Limit("register tile", "mr", mr, "<=", _MAX_MR)
         yield Limit("tile", "m0", m0, "multiple of", mr)
         yield Limit("tile", "n0", n0, "multiple of", nr)
 
@@ -76,9 +74,13 @@ class CpuMatmul(CpuSpace):
         yield Limit("copies", "4*k0*(packed rows + columns)", copied, "<=", _MAX_COPY_BYTES, "bytes")
 
     def candidates(self) -> Columns:
+        from tiletune.kernels.matmul.cpu.candidates import candidates
+
         return candidates(self.problem, self.device)
 
     def cost(self, columns: Columns) -> Times:
+        from tiletune.kernels.matmul.cpu.cost import cost_us
+
         return cost_us(self.problem, self.device, columns)
 
     def default(self) -> Config:
@@ -86,7 +88,9 @@ class CpuMatmul(CpuSpace):
 
     @cached_property
     def _best_predicted(self) -> Config:
-        configs = self.configs()
+        from tiletune.kernels.matmul.cpu.candidates import in_plain_order
+
+        configs = in_plain_order(self.problem, self.device)  # The model ignores the order.
         return config_at(configs, int(self.cost(configs).argmin()))
 
     def plan(self, config: Config) -> dict[str, Any]:
@@ -158,6 +162,8 @@ class CpuMatmul(CpuSpace):
         }
 
     def expected(self, inputs: Arrays) -> Arrays:
+        from tiletune.kernels.matmul import reference
+
         batched = {name: inputs[name].reshape(-1, *inputs[name].shape[-2:]) for name in "ab"}
         a, b = reference.operands(self.workload, batched)
         product = a @ b  # in float32, which is exact here and twice as fast
