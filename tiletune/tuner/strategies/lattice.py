@@ -1,17 +1,20 @@
 """Configs as points: each parameter's value is replaced by its index among that parameter's."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tiletune.kernels.limits import Columns, count
+from tiletune.kernels.limits import Columns, Config, count
 
 Rows = NDArray[np.intp]
-Points = NDArray[np.int32]
+Points = NDArray[np.integer[Any]]
 """Indices of values, with a line per parameter and a column per config."""
+
+_MAX_NEIGHBOURS = 128
 
 
 def is_number(value: object) -> bool:
@@ -28,22 +31,44 @@ class Lattice:
             values, indices = _indexed(column)
             if len(values) > 1:
                 self.values[name] = values
-                lines.append(indices)
-        self.points: Points = np.array(lines, dtype=np.int32).reshape(len(lines), self.size)
+                # Narrow integers make the scans below several times faster.
+                lines.append(indices.astype(np.min_scalar_type(len(values))))
+        self.points: Points = np.array(lines) if lines else np.zeros((0, self.size), np.uint8)
+        self.numeric = {name for name, values in self.values.items() if all(map(is_number, values))}
+        self._neighbours: dict[int, Rows] = {}
+
+    def locate(self, config: Config) -> list[int] | None:
+        """The point of a config from another space: a number moves to the closest value here.
+        None if a parameter has no counterpart."""
+        point = []
+        for name, values in self.values.items():
+            value: Any = config.get(name)
+            if name in self.numeric and is_number(value):
+                above = min(bisect_left(values, value, lo=1), len(values) - 1)
+                point.append(above - (2 * value < values[above - 1] + values[above]))
+            elif value in values:
+                point.append(values.index(value))
+            else:
+                return None
+        return point
 
     def nearest(self, point: Sequence[int], allowed: NDArray[np.bool_]) -> Rows:
         """The allowed rows that are fewest steps away, counting each parameter's range as one."""
         distance = np.where(allowed, np.float32(0), np.float32(np.inf))
         for line, index, values in zip(self.points, point, self.values.values(), strict=True):
-            distance += np.abs(line - index).astype(np.float32) / len(values)
+            distance += np.abs(line - np.float32(index)) / len(values)
         return np.flatnonzero(distance == distance.min())
 
-    def differences(self, row: int) -> NDArray[np.int16]:
-        """For every row, the number of parameters in which it differs from this one."""
-        total = np.zeros(self.size, dtype=np.int16)
-        for line in self.points:
-            total += line != line[row]
-        return total
+    def neighbours(self, row: int) -> Rows:
+        """The rows that differ in one parameter. Of very many, those with the smallest change."""
+        if row not in self._neighbours:
+            differences = np.zeros(self.size, dtype=np.uint8)
+            for line in self.points:
+                differences += (line != line[row]).view(np.uint8)
+            rows = np.flatnonzero(differences == 1)
+            steps = np.abs(self.points[:, rows] - self.points[:, [row]].astype(int)).sum(axis=0)
+            self._neighbours[row] = rows[np.argsort(steps, kind="stable")[:_MAX_NEIGHBOURS]]
+        return self._neighbours[row]
 
 
 def _indexed(column: NDArray[Any]) -> tuple[list[Any], Rows]:
