@@ -59,7 +59,8 @@ def compare(description, repository):
         print(f"{label} not priced: {error}")
         return None
     theirs, default, ours = map(space.predict_one, (shipped, space.default(), optimum(space)))
-    print(f"{label} {theirs:9.1f} {default:9.1f} {ours:9.1f} {theirs / ours:6.2f}x")
+    cores = space.plan(shipped)["blockDim"]
+    print(f"{label} {cores:5} {theirs:8.1f} {default:8.1f} {ours:8.1f} {theirs / ours:6.2f}x")
     return work.kernel, theirs / ours
 
 
@@ -72,7 +73,7 @@ def main():
         for path in sorted((DATA / "kernels/ascend").iterdir())
         for description in variants(json.loads(path.read_text()), repository)
     }
-    print(f"{'predicted us on ' + CHIP:71} {'shipped':>9} {'default':>9} {'tuned':>9}")
+    print(f"{'predicted us on ' + CHIP:71} cores {'shipped':>8} {'default':>8} {'tuned':>8}")
     rows = [row for one in found.values() if (row := compare(one, repository))]
     for kernel in sorted({kernel for kernel, _ in rows}):
         ratios = [ratio for name, ratio in rows if name == kernel]

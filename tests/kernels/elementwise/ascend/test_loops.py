@@ -37,6 +37,7 @@ def test_loops_equal_the_golden_tiling_spaces(shared):
         ("sum(x, axis=(0, 2))", {"x": "208x112x24"}, [112, 208, 24]),
         ("sum(exp(x), axis=(0, 2))", {"x": "208x112x24"}, [208, 112, 24]),
         ("assign(t, sum(-x, axis=1))", {"x": "6x112x208", "t": "6x208"}, [6, 112, 208]),
+        ("x - reshape(sum(x, axis=2), s)", {"x": "6x112x208", "s": "6x112x1"}, [6, 112, 208]),
         ("x - sum(x, axis=1, keepdims=True)", {"x": "6x112x208"}, [6, 208, 112]),
         (
             "reshape(x+b, s) + y",
@@ -64,6 +65,14 @@ def test_dim_has_a_group_per_loop_and_reads_back():
 def test_dim_follows_akgs_order_where_that_is_not_ours():
     space = space_of("(x+b)*exp(s)", x="208x32", b=32, s=1)
     assert space.akg_attrs(config(7, 32))["dim"] == "0 0 32 1 0 1 7 1"
+
+
+def test_tiles_must_fit_each_nest_that_akg_makes_of_independent_ops():
+    # The sum reads the dim as columns and rows, the product as rows and columns.
+    fields = {"x": "4096x4096", "dtype": "float32"}
+    narrow = config(2048, 3, double_buffer=0)
+    assert space_of("sum(x*x*x, axis=0), x*x*x", **fields).refusal(narrow) is None
+    assert space_of("sum(x*x*x, axis=0), -x", **fields).refusal(narrow).startswith("UB in AKG")
 
 
 def test_a_row_that_is_swept_twice_is_left_untiled():

@@ -18,27 +18,54 @@ from tiletune.kernels.elementwise.ascend.nest import Layout, Nest, downstream
 
 UNTILED = 65535  # what AKG gives a loop without a tile
 MAX_DOUBTFUL_LOOPS = 3
+FIXED_SHAPE = ("reduce", "transpose")
 
 
-def loop_orders(nest: Nest, merge: bool) -> list[Layout]:
+def loop_orders(nest: Nest) -> list[Layout]:
     """The likeliest order first. Raises `InputError` with the reason if we cannot tell."""
     if not nest.sizes:
         raise InputError("the kernel has no loop to tile")
-    if reason := _reshape_doubt(nest, merge) or _fusion_doubt(nest):
+    if reason := _reshape_doubt(nest):
         raise unforeseeable(reason)
-    spans = [set(nest.layouts[position]) for position in nest.computed]
-    shared = tuple(loop for loop in range(nest.kept) if all(loop in span for span in spans))
-    rest = [loop for loop in range(len(nest.sizes)) if loop not in shared]
-    rest.sort(key=lambda loop: (loop >= nest.kept, nest.sizes[loop] if loop < nest.kept else 0))
-    if nest.whole_rows and len(shared) == nest.kept:
-        return [(*shared, *rest)]
-    if len(rest) > MAX_DOUBTFUL_LOOPS or (nest.whole_rows and len(rest) > 1):
-        raise unforeseeable("its ops run over different loops, which AKG orders as it sees fit")
-    orders = [(*shared, *others) for others in permutations(rest)]
+    # Ops that exchange no results become separate nests, and all of them read the same dim.
+    parts = sorted(_independent_parts(nest), key=len, reverse=True)
+    orders = [order for part in parts for order in _orders_of_part(nest, part)]
     full = {layout for layout in nest.layouts.values() if len(layout) == len(nest.sizes)}
-    if len(full) > 1 or _reduces_in_any_order(nest):
+    if nest.whole_rows or not orders:
+        # A plain copy runs in memory order, and so may the ops after a reduction.
+        orders += sorted(full)
+    elif len(full) > 1 or _reduces_in_any_order(nest):
         orders = _exceptional_order(nest) + orders + sorted(full)
     return list(dict.fromkeys(orders))
+
+
+def _independent_parts(nest: Nest) -> list[set[int]]:
+    parts: list[set[int]] = []
+    computed = set(nest.computed)
+    for position in nest.layouts:
+        linked = [part for part in parts if part.intersection(nest.graph.nodes[position].args)]
+        if linked or position in computed:
+            parts = [part for part in parts if part not in linked] + [{position}.union(*linked)]
+    return parts
+
+
+def _orders_of_part(nest: Nest, part: set[int]) -> list[Layout]:
+    nodes = [nest.graph.nodes[position] for position in part]
+    spans = {frozenset(nest.layouts[position]) for position in part}
+    loops = frozenset().union(*spans, *(nest.layouts[arg] for node in nodes for arg in node.args))
+    if not loops:
+        return []
+    if len(loops) < len(nest.sizes):
+        raise unforeseeable("it has independent parts with different loops")
+    reduced = nest.reduced if any(node.kind == "reduce" for node in nodes) else ()
+    if any(not (a <= b or b <= a) for a, b in combinations(spans - {loops.difference(reduced)}, 2)):
+        raise unforeseeable("it computes on row and column vectors, for which AKG skews its loops")
+    shared = [loop for loop in nest.natural if all(loop in span for span in spans)]
+    others = sorted(loops.difference(shared, reduced), key=lambda loop: (nest.sizes[loop], loop))
+    rest = [*others, *(loop for loop in reduced if loop not in shared)]
+    if len(rest) > MAX_DOUBTFUL_LOOPS or (nest.whole_rows and others):
+        raise unforeseeable("its ops run over different loops, which AKG orders as it sees fit")
+    return [(*shared, *order) for order in permutations(rest)]
 
 
 def _reduces_in_any_order(nest: Nest) -> bool:
@@ -65,22 +92,19 @@ def unforeseeable(reason: str) -> InputError:
 
 def as_read(nest: Nest, tiles: Sequence[Any], written: Layout, read: Layout) -> list[Any]:
     """The tiles that AKG uses if they are written in one order and it reads them in another."""
-    given = dict(zip(read, written, strict=True))
-    return [np.minimum(tiles[given[loop]], size) for loop, size in enumerate(nest.sizes)]
+    given = dict(zip(read, _written(nest, written, tiles), strict=True))
+    return [np.minimum(given[loop], size) for loop, size in enumerate(nest.sizes)]
 
 
 def dim_of(nest: Nest, order: Layout, tiles: Sequence[int]) -> str:
+    return write_dim((tile, 1) for tile in _written(nest, order, tiles))
+
+
+def _written(nest: Nest, order: Layout, tiles: Sequence[Any]) -> list[Any]:
     # AKG lays the sweeps over a row end to end in one loop, and the tile has to span them all.
-    sweeps = 1 + sum(nest.graph.nodes[position].kind == "reduce" for position in nest.layouts)
-    return write_dim(
-        (
-            max(UNTILED, sweeps * tiles[loop])
-            if nest.whole_rows and loop >= nest.kept
-            else tiles[loop],
-            1,
-        )
-        for loop in order
-    )
+    sweeps = 1 + sum(node.kind == "reduce" for node in nest.graph.nodes)
+    swept = nest.reduced if nest.whole_rows else ()
+    return [max(UNTILED, sweeps * nest.sizes[i]) if i in swept else tiles[i] for i in order]
 
 
 def tiles_of(nest: Nest, order: Layout, dim: object) -> list[int]:
@@ -91,55 +115,20 @@ def tiles_of(nest: Nest, order: Layout, dim: object) -> list[int]:
     ]
 
 
-def _reshape_doubt(nest: Nest, merge: bool) -> str | None:
+def _reshape_doubt(nest: Nest) -> str | None:
     """AKG removes a reshape by changing the shapes on one side of it, if ops there allow."""
     graph = nest.graph
     if any(node.kind == "transpose" and is_view(graph, node) for node in graph.nodes):
         return "a FRACTAL_NZ conversion pads its tensor"
-    fixed = downstream(
-        graph, [p for p in nest.computed if graph.nodes[p].kind in ("reduce", "transpose")]
-    )
+    fixed = downstream(graph, [p for p in nest.computed if graph.nodes[p].kind in FIXED_SHAPE])
     for position in nest.layouts:
         node = graph.nodes[position]
         if node.kind != "reshape" or is_loaded(graph, node):
             continue
         before, after = ([n for n in one.shape if n > 1] for one in (*graph.operands(node), node))
-        if before != after and (not merge or nest.whole_rows):
+        if before != after and (not nest.merged or nest.whole_rows):
             return "it reshapes a computed tensor whose axes AKG does not merge"
-        if position in fixed and _feeds_fixed_shape(nest, position) and merge:
+        users = {graph.nodes[user].kind for user in downstream(graph, [position])}
+        if nest.merged and position in fixed and users.intersection(FIXED_SHAPE):
             return "it reshapes a tensor between two reductions or transposes"
     return None
-
-
-def _feeds_fixed_shape(nest: Nest, position: int) -> bool:
-    return any(
-        nest.graph.nodes[user].kind in ("reduce", "transpose")
-        or len(nest.layouts[user]) > len(nest.layouts[position])
-        for user in downstream(nest.graph, [position])
-    )
-
-
-def _fusion_doubt(nest: Nest) -> str | None:
-    graph, spans = nest.graph, {frozenset(nest.layouts[position]) for position in nest.computed}
-    before_reduction = [span for span in spans if span != frozenset(range(nest.kept))]
-    if any(not (a <= b or b <= a) for a, b in combinations(before_reduction, 2)):
-        return "it computes on both row and column vectors, and AKG skews the loops to fuse them"
-    # Ops that exchange no results become separate nests, and all of them read the same dim.
-    groups: list[set[int]] = []
-    computed = set(nest.computed)
-    for position in nest.layouts:
-        linked = [group for group in groups if group.intersection(graph.nodes[position].args)]
-        if linked or position in computed:
-            groups = [group for group in groups if group not in linked] + [
-                {position}.union(*linked)
-            ]
-    if len({_extent(nest, group) for group in groups}) > 1:
-        return "it has independent parts with different loops"
-    return None
-
-
-def _extent(nest: Nest, group: set[int]) -> tuple[frozenset[int], ...]:
-    """The loops that some op of the group has, and those that all have."""
-    spans = [frozenset(nest.layouts[position]) for position in group]
-    read = [frozenset(nest.layouts[arg]) for p in group for arg in nest.graph.nodes[p].args]
-    return frozenset().union(*spans, *read), frozenset.intersection(*spans)

@@ -55,10 +55,8 @@ def estimate(
     launch = launch_of(chip, tiling, tiles)
     extents = _mean_extents(nest, tiles, launch)
     passes = launch.tasks_per_core * math.prod(launch.counts[nest.parallel :], start=1.0)
-    visits = {value.layout: None for value in steps.values} | {
-        i.layout: None for i in steps.instructions
-    }
-    visits = {layout: _visits(layout, launch.counts, passes) for layout in visits}
+    layouts = {one.layout for one in steps.values} | {one.layout for one in steps.instructions}
+    visits = {layout: _visits(layout, launch.counts, passes) for layout in layouts}
 
     def moved(transfers: Iterable[Transfer]) -> tuple[Any, Any, Any]:
         """The pipe's time, and all cores' traffic to and from GM and L2."""
@@ -111,7 +109,8 @@ def _visits(layout: Layout, counts: Sequence[Any], passes: Any) -> Any:
     """In how many passes a tensor's tile is new. It stays while only other loops advance."""
     if len(layout) == len(counts):
         return passes
-    stays, unchanged = 1.0, True
+    stays: Any = 1.0
+    unchanged: Any = True
     for loop in reversed(range(len(counts))):
         if loop in layout:
             unchanged = unchanged & (counts[loop] == 1)
@@ -124,9 +123,11 @@ def transfer_cost(
     chip: AscendChip, nest: Nest, transfer: Transfer, tiles: Sequence[Any], extents: Sequence[Any]
 ) -> tuple[Any, Any, Any]:
     """Of one tile: its bytes, what they cost on the bus, and the pipe's time."""
-    size = burst = stride = transfer.width
+    size = stride = transfer.width
+    burst: Any = transfer.width
     # Bit masks: an alignment divides every pitch if it divides their union.
-    pitch, contiguous = transfer.pitch_bytes, True
+    pitch: Any = transfer.pitch_bytes
+    contiguous: Any = True
     for loop in reversed(transfer.layout):
         span, whole = stride * nest.sizes[loop], tiles[loop] == nest.sizes[loop]
         contiguous = contiguous & (span <= transfer.run * transfer.width)

@@ -25,6 +25,8 @@ class Nest(NamedTuple):
     kept: int
     whole_rows: bool
     """Whether a reduction's result meets its own row again, so that a tile must hold the row."""
+    merged: bool
+    """Whether neighbouring axes were joined where all ops treat them alike."""
 
     @property
     def reduced(self) -> range:
@@ -45,7 +47,8 @@ def is_computed(graph: Graph, position: int) -> bool:
 
 def nest_of(graph: Graph, merge: bool) -> Nest:
     """Raises `NoCommonLoops` with the reason if there is none."""
-    axes = tensor_axes(graph, merge and not any(_is_flat_total(graph, n) for n in graph.nodes))
+    merge = merge and not _stops_merging(graph)
+    axes = tensor_axes(graph, merge)
     natural = max(reversed(axes.values()), key=len)
     if any(axis not in natural for found in axes.values() for axis in found):
         raise NoCommonLoops("its tensors have no loops in common")
@@ -71,6 +74,7 @@ def nest_of(graph: Graph, merge: bool) -> Nest:
         parallel=len(shared),
         kept=len(kept),
         whole_rows=any(reduced.intersection(axes[position]) for position in after),
+        merged=merge,
     )
 
 
@@ -83,9 +87,20 @@ def downstream(graph: Graph, sources: Collection[int]) -> set[int]:
     return found
 
 
-def _is_flat_total(graph: Graph, node: Node) -> bool:
-    """AKG merges no axes of a graph in which a reduction leaves none."""
-    return node.kind == "reduce" and node.shape == (1,) and len(graph.operands(node)[0].shape) > 1
+def _stops_merging(graph: Graph) -> bool:
+    """AKG merges no axes if a reduction leaves none, or its result is reshaped to be broadcast."""
+    nodes = graph.nodes
+    reductions = [position for position, node in enumerate(nodes) if node.kind == "reduce"]
+    if any(nodes[p].shape == (1,) and len(nodes[nodes[p].args[0]].shape) > 1 for p in reductions):
+        return True
+    reshaped = downstream(
+        graph, [p for p in downstream(graph, reductions) if nodes[p].kind == "reshape"]
+    )
+    return any(
+        arg in reshaped and nodes[arg].elements < node.elements
+        for node in nodes
+        for arg in node.args
+    )
 
 
 def splits(graph: Graph) -> Iterator[list[Graph]]:

@@ -209,7 +209,7 @@ def tilings_of(graph: Graph, merge: bool, ub_bytes: int) -> tuple[tuple[Tiling, 
 def _one_nest(graph: Graph, merge: bool, ub_bytes: int) -> tuple[Tiling, str | None]:
     nest = nest_of(graph, merge)
     try:
-        return _fitting(Tiling(nest, ub_bytes, akg.loop_orders(nest, merge))), None
+        return _fitting(Tiling(nest, ub_bytes, akg.loop_orders(nest))), None
     except (InputError, NoCommonLoops) as doubt:
         return _fitting(Tiling(nest, ub_bytes)), str(doubt)
 
