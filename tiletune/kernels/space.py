@@ -103,6 +103,11 @@ class Space(ABC):
         with sound bounds."""
         return [self.configs()]
 
+    def overview(self, config: Config) -> Columns:
+        """Legal configs that cover every tile shape, for a heat map. A large space overrides it
+        with the few that are otherwise like `config` or the default."""
+        return self.configs()
+
     def breakdown(self, config: Config) -> Breakdown | None:
         return None
 

@@ -50,13 +50,12 @@ class JobProgress:
         if not self._bar.disable:
             self._bar.stop()
 
-    def advance(self, count: int = 1) -> None:
-        self._done += count
-        self.show("")
+    def reach(self, done: int, detail: str = "") -> None:
+        self._done = max(self._done, done)
+        self.show(detail)
 
     def on_trial(self, work: Workload, progress: measuring.Progress) -> None:
-        stage = "finals" if progress.trial.repeat else f"trial {progress.tried}/{progress.budget}"
-        self.show(f"{stage}, best {microseconds(progress.best_us)} us measured")
+        self.show(trial_detail(progress))
 
     def show(self, detail: str) -> None:
         self._bar.update(self._task, completed=self._done, description=printable(detail))
@@ -64,6 +63,11 @@ class JobProgress:
             self._logged_at = time.monotonic()
             line = f"{self._done}/{self._total} workloads done"
             print(f"{line}; {detail}" if detail else line, file=sys.stderr, flush=True)
+
+
+def trial_detail(progress: measuring.Progress) -> str:
+    stage = "finals" if progress.trial.repeat else f"trial {progress.tried}/{progress.budget}"
+    return f"{stage}, best {microseconds(progress.best_us)} us measured"
 
 
 def print_job(outcomes: Sequence[Outcome]) -> None:

@@ -13,7 +13,7 @@ from tiletune.repository.records import EXACT, Record, Subject
 from tiletune.tuner import strategies
 from tiletune.tuner.settings import Settings
 
-LEAST_GAIN = 0.01
+LEAST_GAIN = 0.02
 """A predicted gain below this is far inside the model's error, so the default stays."""
 
 _USUAL_TRIALS = 200
