@@ -26,7 +26,7 @@ def candidates(p: Problem, device: CpuDevice) -> Columns:
 def in_plain_order(p: Problem, device: CpuDevice) -> Columns:
     """The candidates whose tiles are taken row by row."""
     rows = list(_packed(p, device))
-    if p.trans_b and min(p.m, p.n) <= _FEW_ROWS:
+    if p.trans_b and min(p.m, p.n) <= 2 * _FEW_ROWS:
         rows += _dot_products(p, device)
     fits_in_l2 = FLOAT_BYTES * p.k * p.n <= device.l2_bytes
     if not p.trans_b and (p.m <= _FEW_ROWS or fits_in_l2):

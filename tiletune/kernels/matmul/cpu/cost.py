@@ -22,36 +22,36 @@ _FMA_LATENCY = 4
 class Rates(NamedTuple):
     """Cycles, unless the name says otherwise."""
 
-    l2_byte: float = 0.07
-    l3_byte: float = 0.056
-    memory_byte: float = 0.19
+    l2_byte: float = 0.071
+    l3_byte: float = 0.072
+    memory_byte: float = 0.15
     l1_room_share: float = 0.78
-    l2_room_share: float = 0.71
-    l3_room_share: float = 0.4
-    overlap_share: float = 0.17
+    l2_room_share: float = 0.74
+    l3_room_share: float = 0.39
+    overlap_share: float = 0.15
     """Of the shorter of two activities that run side by side, what still adds to the time."""
-    unaligned_factor: float = 2.3
-    register_tile: float = 38
-    sum_stored: float = 1.9
-    sum_reduced: float = 30
-    vector_copied: float = 5.7
-    vector_transposed: float = 15
-    a_piece_copied: float = 17
-    line_fetched: float = 0.67
-    restart_bytes: float = 270
+    unaligned_factor: float = 2.8
+    register_tile: float = 30
+    sum_stored: float = 4.1
+    sum_reduced: float = 56
+    vector_copied: float = 6.5
+    vector_transposed: float = 18
+    a_piece_copied: float = 18
+    line_fetched: float = 0.34
+    restart_bytes: float = 210
     """What the hardware's prefetcher could have read in the time it takes to find a new run."""
-    fetched_restart_bytes: float = 580
+    fetched_restart_bytes: float = 830
     streams: float = 10
     """How many runs it follows at once."""
-    page_step: float = 3
-    unfetched_memory_factor: float = 1.4
-    spill_factor: float = 13
-    conflict_factor: float = 0.33
-    a_share: float = 0.62
-    c_share: float = 0.35
+    page_step: float = 1.2
+    unfetched_memory_factor: float = 1.2
+    spill_factor: float = 11
+    conflict_factor: float = 0.34
+    a_share: float = 0.49
+    c_share: float = 0.24
     """Of the time to read A and to update C, what is not hidden behind arithmetic."""
     task: float = 320
-    call: float = 2900
+    call: float = 3100
     handover: float = 4000
     straggling_share: float = 0.1
     """Of one task, what threads of uneven speed add at the end."""

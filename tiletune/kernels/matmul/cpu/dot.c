@@ -22,12 +22,27 @@ struct pass {
 INLINE void step(int rows, int columns, vec sum[MR][NR], const float *a, const float *b,
                  int count) {
     vec factor[MR];
-    UNROLL for (int i = 0; i < rows; i++) factor[i] = load(a + i * BLOCK_ROW, count);
+    UNROLL for (int i = 0; i < rows; i++) factor[i] = load_once(a + i * BLOCK_ROW, count);
     UNROLL for (int j = 0; j < columns; j++) {
-        vec column = load(b + j * K, count);
+        vec column = load_once(b + j * K, count);
         if (PREFETCH) FETCH(b, (j + NR) * K, 2);  // the same place in the next panel
         UNROLL for (int i = 0; i < rows; i++) sum[i][j] += factor[i] * column;
     }
+}
+
+#define LANE_OF_PAIR(i, which) (2 * (i) + (which))
+
+// Lane j is the sum of all lanes of sums[j]. Each round halves the vectors, adding neighbours.
+INLINE vec totals(vec *sums, int count) {
+    UNROLL for (int round = 0; round < __builtin_ctz(LANES); round++) {
+        int left = CEIL_DIV(count, 1 << round);
+        UNROLL for (int j = 0; j < LANES; j += 2) {
+            if (j >= left) continue;
+            vec a = sums[j], b = sums[MIN(j + 1, left - 1)];
+            sums[j / 2] = SHUFFLE(a, b, LANE_OF_PAIR, 0) + SHUFFLE(a, b, LANE_OF_PAIR, 1);
+        }
+    }
+    return sums[0];
 }
 
 // `rows` and `columns` are constants wherever this is inlined, so the sums live in registers.
@@ -40,11 +55,14 @@ INLINE void register_tile(int rows, int columns, struct pass pass, int64_t row) 
     for (; p + LANES <= pass.depth; p += LANES) step(rows, columns, sum, a + p, pass.b + p, LANES);
     if (K % LANES != 0 && p < pass.depth) step(rows, columns, sum, a + p, pass.b + p, K % LANES);
 
-    float *c = pass.c + row * N;
     UNROLL for (int i = 0; i < rows; i++) {
-        UNROLL for (int j = 0; j < columns; j++) {
-            float before = !pass.is_first ? c[i * N + j] : BIAS ? pass.bias[j] : 0;
-            c[i * N + j] = before + vsum(sum[i][j]);
+        UNROLL for (int j = 0; j < columns; j += LANES) {
+            float *c = pass.c + (row + i) * N + j;
+            int count = MIN(LANES, columns - j);
+            vec result = totals(&sum[i][j], count);
+            if (!pass.is_first) result += load(c, count);
+            else if (BIAS) result += load(pass.bias + j, count);
+            store(c, result, count);
         }
     }
 }

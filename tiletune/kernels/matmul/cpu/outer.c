@@ -53,7 +53,7 @@ struct pass {
 INLINE void step(int rows, int columns, vec sum[MR][NV], const float *a, const float *b) {
     vec row[NV];
     UNROLL for (int v = 0; v * LANES < columns; v++)
-        row[v] = load(b + v * LANES, PACK_B ? LANES : columns - v * LANES);
+        row[v] = load_once(b + v * LANES, PACK_B ? LANES : columns - v * LANES);
     UNROLL for (int i = 0; i < rows; i++) {
         vec factor = vsplat(a[i * SLAB_ROW]);
         UNROLL for (int v = 0; v * LANES < columns; v++) sum[i][v] += factor * row[v];

@@ -26,6 +26,15 @@ INLINE vec load(const float *p, int64_t count) {
     return count >= LANES ? vload(p) : vload_first(p, count);
 }
 
+// For an operand that is used several times. On x86, GCC would load it anew for each use.
+INLINE vec load_once(const float *p, int64_t count) {
+    vec v = load(p, count);
+#if defined(__AVX512F__) || (defined(__AVX__) && LANES <= 8)
+    __asm__("" : "+v"(v));
+#endif
+    return v;
+}
+
 INLINE void store(float *p, vec v, int64_t count) {
     if (count >= LANES) vstore(p, v);
     else vstore_first(p, v, count);
