@@ -27,6 +27,7 @@ from tiletune.tuner.calibration.residuals import learn
 FEWEST_TIMINGS = 4
 MOST_TIMINGS = 2000
 _FOLDS = 10
+_SLACK = 0.01
 _FIT_SAMPLES = 300  # plenty for a few dozen constants
 _FIT_STEPS = 8
 
@@ -44,8 +45,9 @@ class Errors(NamedTuple):
         return cls(float(np.median(errors)), float(np.percentile(errors, 90)), float(errors.mean()))
 
     def beats(self, other: "Errors") -> bool:
-        """By more than a rounding error."""
-        return self.mean < other.mean - 1e-4 and self.median <= other.median
+        """Lower on average by more than rounding, and elsewhere no higher than noise allows."""
+        elsewhere = max(self.median - other.median, self.p90 - other.p90)
+        return self.mean < other.mean - 1e-4 and elsewhere <= _SLACK
 
 
 class Calibration(NamedTuple):
