@@ -33,6 +33,17 @@ INLINE vec smaller(vec a, vec b) { X86("vminps", a, b); return a; }
 #define smaller vmin
 #endif
 
+// The compiler can neither load v again for each use, as GCC likes to, nor fuse the multiplication
+// that gave v with a later addition.
+INLINE vec in_register(vec v) {
+#ifdef X86
+    __asm__("" : "+v"(v));
+#elif defined(__aarch64__) && LANES == 4
+    __asm__("" : "+w"(v));
+#endif
+    return v;
+}
+
 // 2^n for a whole n from -126 to 127.
 INLINE vec two_to(vec n) { return (vec)((uvec)(n + (ROUNDER + 127)) << 23); }
 

@@ -35,7 +35,12 @@ CASES = {
     "sum of a broadcast": (1, "sum(broadcast(x, s), axis=1)", {"x": "5x1", "s": "5x19"}),
     "swiglu": (1, "silu(x[:, :21]) * x[:, 21:]", {"x": "7x42"}),
     "strided": (1, "t = exp(x); t[1::2, ::3] - t[:-1:2, 1::3]", {"x": "9x60"}),
-    "transpose": (1, "transpose(exp(x), (2,0,1)) + y", {"x": "3x21x18", "y": "18x3x21"}),
+    "transpose": (1, "transpose(exp(x), (0,2,1)) + y", {"x": "3x21x18", "y": "3x18x21"}),
+    "batched transpose": (
+        1,
+        "softmax(transpose(x, (0,2,1))) + y + z",
+        {"x": "3x19x21", "y": "3x21x19", "z": "3x21x19"},
+    ),
     "scatter": (1, "t = x*2; transpose(t), t, t > 2", {"x": "21x18"}),
     "awkward reshape": (2, "reshape(x+b, s) * c", {"x": "6x35", "b": 35, "s": "10x21", "c": 21}),
     "masks": (
@@ -54,4 +59,6 @@ SMALL_TASKS = {"tile": 64, "columns": 16, "unroll": 2, "prefetch": 1, "stream": 
 
 def space_of(expr, shapes, device=None):
     work = KERNEL.workload({"expr": expr, "dtype": "float32", **shapes})
-    return KERNEL.space(work, device or cpu(threads=3))
+    space = KERNEL.space(work, device or cpu(threads=3))
+    space.tolerance = 2e-5  # These sums are short.
+    return space

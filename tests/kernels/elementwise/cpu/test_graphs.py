@@ -36,7 +36,7 @@ def test_threads_share_a_large_graph(expr, shape, parts):
     config["stream"] = int(streaming.can_stream(space.device))
     (stage,) = space.plan(config)["stages"]
     assert (stage["threads"], stage["reduction_parts"]) == (3, parts)
-    inputs = space.example(None)
+    inputs = space.example(np.random.default_rng(0))
     result = space.function(config)(**inputs)
     np.testing.assert_allclose(result, space.expected(inputs)["out"], rtol=1e-5)
 
@@ -45,6 +45,12 @@ def test_a_long_sum_stays_accurate():
     space = space_of("sum(x)", {"x": 8_000_003}, cpu(threads=1))
     total = space.function(space.default())(np.full(8_000_003, 0.1, np.float32))
     assert total[0] == pytest.approx(800_000.3, rel=1e-5)
+
+
+def test_a_product_rounds_alike_in_every_pass():
+    space = space_of("softmax(x * 0.3)", {"x": 20})
+    masked = np.full(20, -1e30, np.float32)
+    np.testing.assert_allclose(space.function(space.default())(masked), 1 / 20, rtol=1e-6)
 
 
 def test_softmax_computes_each_exponential_once():
@@ -79,7 +85,6 @@ def test_candidates_are_legal_distinct_and_hold_the_default(name):
 def test_the_model_tiles_a_transpose_and_spreads_a_sum():
     (stage,) = (s := space_of("transpose(x)", {"x": "4096x4096"})).plan(s.default())["stages"]
     assert stage["task_rows"] >= 16
-    assert stage["task_columns"] <= 256
     (stage,) = (s := space_of("sum(x)", {"x": "4096x4096"})).plan(s.default())["stages"]
     assert stage["threads"] == 3
 

@@ -15,6 +15,7 @@
 #define MAY_BE_UNUSED __attribute__((unused))
 
 typedef uint8_t bytes __attribute__((vector_size(LANES)));
+typedef uint16_t shorts __attribute__((vector_size(2 * LANES)));  // GCC widens one step at a time
 
 INLINE vec get_float32(const float *from, int64_t stride, int n) {
     if (stride == 0) return vsplat(*from);
@@ -25,9 +26,12 @@ INLINE vec get_float32(const float *from, int64_t stride, int n) {
 
 INLINE vec get_bool(const uint8_t *from, int64_t stride, int n) {
     if (stride == 0) return vsplat(*from != 0);
-    ivec wide = {0};
-    for (int i = 0; i < n; i++) wide[i] = from[i * stride];
-    return truth(wide != 0);
+    bytes narrow = {0};
+    if (stride > 1)
+        for (int i = 0; i < n; i++) narrow[i] = from[i * stride];
+    else
+        memcpy(&narrow, from, n);
+    return truth(__builtin_convertvector(__builtin_convertvector(narrow, shorts), ivec) != 0);
 }
 
 INLINE void put_float32(float *to, int64_t stride, int n, vec v) {
@@ -68,6 +72,21 @@ INLINE void put_bool(uint8_t *to, int64_t stride, int n, vec v) {
 // Into L2. The address may lie past the array, so it is worked out as a number.
 INLINE void fetch(const float *at, int64_t ahead) {
     __builtin_prefetch((const void *)((uintptr_t)at + sizeof(float) * ahead), 0, 2);
+}
+
+// Copies up to LANES neighbouring columns of `from` to rows of `to`, `pitch` floats apart.
+INLINE void transpose(float *to, int64_t pitch, const float *from, int64_t stride, int columns,
+                      int64_t length) {
+    for (int64_t j = 0; j < length; j += LANES) {
+        vec square[LANES];
+        UNROLL for (int i = 0; i < LANES; i++) {
+            const float *line = from + MIN(j + i, length - 1) * stride;
+            fetch(line, 32);  // for the next columns
+            square[i] = get_float32(line, 1, columns);
+        }
+        vtranspose(square);
+        UNROLL for (int i = 0; i < LANES; i++) vstore(to + i * pitch + j, square[i]);
+    }
 }
 
 typedef vec combiner(vec, vec);

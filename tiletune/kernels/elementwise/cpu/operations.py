@@ -38,7 +38,8 @@ _OPERATIONS = {
     "rsqrt": Operation("1 / vsqrt({})", 19),
     "add": Operation("{} + {}", 1),
     "sub": Operation("{} - {}", 1),
-    "mul": Operation("{} * {}", 1),
+    # Rounded, as in NumPy. Fused with an addition, x*s - max(x*s) could be far from 0.
+    "mul": Operation("in_register({} * {})", 1),
     "div": Operation("{} / {}", 7),
     "pow": Operation("vpow({}, {})", 130),
     "maximum": Operation("vmaximum({}, {})", 3),
@@ -50,9 +51,9 @@ _OPERATIONS = {
     "where": Operation("vselect({} != 0, {}, {})", 3),
 }
 _POWERS = {
-    (2.0).hex(): Operation("{0} * {0}", 1),
-    (3.0).hex(): Operation("{0} * {0} * {0}", 2),
-    (4.0).hex(): Operation("({0} * {0}) * ({0} * {0})", 2),
+    (2.0).hex(): Operation("in_register({0} * {0})", 1),
+    (3.0).hex(): Operation("in_register({0} * {0} * {0})", 2),
+    (4.0).hex(): Operation("in_register(({0} * {0}) * ({0} * {0}))", 2),
     (-1.0).hex(): _OPERATIONS["reciprocal"],
     (0.5).hex(): _OPERATIONS["sqrt"],
     (-0.5).hex(): _OPERATIONS["rsqrt"],

@@ -52,6 +52,16 @@ class Passes:
         return not self._reduced.isdisjoint(self.loops[value])
 
     @cached_property
+    def transposed(self) -> dict[int, Access]:
+        """The loads that are contiguous from row to row, and not along the lanes."""
+        return {
+            number: access
+            for number, (_, _, access, _) in enumerate(self.stage.values)
+            if access and access.buffer.dtype == "float32" and self.depth == 1
+            if access.strides[-2:-1] == (1,) and access.strides[-1] > 1
+        }
+
+    @cached_property
     def recomputing(self) -> list[Pass]:
         """Each starts again from the inputs."""
         return self._passes(())

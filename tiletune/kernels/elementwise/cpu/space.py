@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tiletune import bounds
 from tiletune.devices import cpu
@@ -16,6 +17,7 @@ from tiletune.kernels.cpu import CpuSpace
 from tiletune.kernels.elementwise.cpu import calling, tiling
 from tiletune.kernels.elementwise.cpu.passes import Passes
 from tiletune.kernels.elementwise.cpu.program import Program, check_supported
+from tiletune.kernels.elementwise.graph import Node
 from tiletune.kernels.elementwise.kernel import graph_of
 from tiletune.kernels.limits import Columns, Config, Limit, Times, config_at, grid, round_up, take
 from tiletune.kernels.space import Arrays
@@ -26,12 +28,14 @@ if TYPE_CHECKING:
 _HERE = Path(__file__).parent
 _GENERATORS = ("fusion", "indexing", "stage", "operations", "passes", "tiling", "writer", "program")
 _TILES = tuple(4**power for power in range(5, 11))
-_COLUMNS = (64, 256, 1024, 4096, _TILES[-1])
+_COLUMNS = (32, 64, 256, 1024, 4096, _TILES[-1])
+_LEVELS = 32
 _UNROLLS = (1, 2, 4)
 _UNROLLED_INSTRUCTIONS = 1024  # beyond this, copies only slow the compiler and the decoder
 
 
 class ElementwiseSpace(CpuSpace):
+    tolerance = 1e-3  # long sums, in float32 here and in float64 in the reference
     parameters = ("tile", "columns", "unroll", "prefetch", "stream")
     templates = (
         Path(cpu.__file__).with_name("exp.h"),
@@ -110,9 +114,15 @@ class ElementwiseSpace(CpuSpace):
         return calling.function(self.program.operands, self.program.results, self.compiled(config))
 
     def example(self, rng: "Generator") -> Arrays:
-        from tiletune.kernels.elementwise.reference import sample_inputs
+        """Positive values, where every op is defined. Few distinct ones: among millions, some
+        would lie within an ulp of a step, as in exp(x) > y, and fail a correct kernel."""
 
-        return sample_inputs(self.program.graph)
+        def sample(node: Node) -> NDArray[Any]:
+            levels = rng.uniform(0.25, 2, _LEVELS).astype(np.float32)
+            choices = levels > np.median(levels) if node.dtype == "bool" else levels
+            return rng.choice(choices, node.shape)
+
+        return {node.name: sample(node) for node in self.program.graph.inputs}
 
     def expected(self, inputs: Arrays) -> Arrays:
         from tiletune.kernels.elementwise.reference import evaluate

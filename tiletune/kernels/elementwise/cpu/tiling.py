@@ -14,7 +14,7 @@ TASKS_PER_THREAD = 4
 LINE = 16  # floats
 _MAX_PARTS = 256
 _ROW_INSTRUCTIONS = 6  # to start the innermost loop
-_ACROSS_LANES_INSTRUCTIONS = 25  # mostly waiting
+_ACROSS_LANES_INSTRUCTIONS = 16
 
 
 class Tiling(NamedTuple):
@@ -89,7 +89,9 @@ def stage_us(passes: Passes, c: Columns, device: CpuDevice) -> Any:
     work += vectors * (0.2 * c["unroll"] + 0.5 * c["prefetch"]) + vectors / repeating * c["stream"]
     joins = sum(len(one.reductions) for one in passes.keeping) * t.tiles * t.rows * t.parts
     work += joins * (
-        _ACROSS_LANES_INSTRUCTIONS + t.parts if passes.by_rows else t.parts * t.width / device.lanes
+        _ACROSS_LANES_INSTRUCTIONS + 6 * c["unroll"] + t.parts
+        if passes.by_rows
+        else t.parts * t.width / device.lanes
     )
     compute_us = streaming.vector_us(work)
     memory_us = _memory_us(passes, t, repeating, c["stream"], device)
@@ -116,8 +118,8 @@ def _memory_us(passes: Passes, t: Tiling, repeating: int, stream: Any, device: C
     first = (total - 2 * streamed) * jumps
     for access in stage.accesses:
         if access.strides[-1] >= LINE:
-            # A gathered line serves up to LINE rows of a task, if it stays in L1.
-            uses = np.where(64 * t.width <= device.l1_bytes / 2, np.minimum(t.rows, LINE), 2)
+            # A line that is read across serves up to LINE rows, if the task has that many.
+            uses = np.minimum(t.rows, LINE)
             first = first + 4.0 * stage.touched(access) * (LINE / uses - 1)
     read = float(sum(4 * stage.touched(access) for access in stage.loads))
     per_row = read / passes.rows * t.width / passes.width

@@ -13,6 +13,8 @@ from tiletune.kernels.limits import Config, ceil_div, round_up
 
 _AHEAD = 1024  # floats
 _SUMMED_BLOCK = 4096
+_MAX_BATCH = 16
+_MAX_TRANSPOSED = 8192
 
 
 def block(opening: str, lines: Iterable[str], closing: str = "}") -> list[str]:
@@ -32,6 +34,12 @@ class Writer:
         self.streamed = streamable(passes) if config["stream"] else []
         self.split = self.tiling.parts > 1
         self.padded = round_up(self.tiling.width, LINE)
+        row_floats = passes.depth * self.padded
+        self.batch = 1 if self.split else min(max(1, _AHEAD // row_floats), _MAX_BATCH)
+        """Rows that take each pass together, so that their waits for a reduction overlap."""
+        self.transposed = {} if self.split or self.padded > _MAX_TRANSPOSED else passes.transposed
+        if self.transposed:
+            self.batch = device.lanes
         self.shared_floats = self.own_floats = 0
         self._shared: dict[int, int] = {}
         self._own: dict[int, int] = {}
@@ -43,15 +51,27 @@ class Writer:
         rounds = [[one] for one in self.steps] if self.split else [self.steps]
         for number, steps in enumerate(rounds):
             parts = self.tiling.parts if steps[0].repeats else 1
-            body = [line for one in steps for line in self._pass(one)]
-            code = [
-                *self._ranges(parts),
-                *block("for (uint64_t row = row0; row < row1; row++) {", body),
-            ]
+            code = [*self._ranges(parts), *self._rows(steps)]
             code += ["finish_streaming();"] * bool(self.streamed)
             function = f"{name}_pass{number}" if self.split else name
             head = f"static void {function}(const void *context, int64_t index, int thread) {{"
             yield function, self.tiling.tiles * parts, block(head, code)
+
+    def _rows(self, steps: Sequence[Pass]) -> list[str]:
+        """A batch of rows at a time. Transposing needs them to be neighbours in the last loop."""
+        end = f"MIN(first + {self.batch}, row1)"
+        if self.transposed:
+            end = f"MIN({end}, ROUND_UP(first + 1, {self.stage.loops[-2].extent}))"
+        lines = [f"end = {end};", *map(self._transpose, self.transposed)]
+        for one in steps:
+            lines += block("for (uint64_t row = first; row < end; row++) {", self._pass(one))
+        return block("for (uint64_t first = row0, end; first < row1; first = end) {", lines)
+
+    def _transpose(self, value: int) -> str:
+        access, place = self.transposed[value], self._own_place(value)
+        self._known[value] = f"vload({place})"
+        source = f"{self._address(access)}, {access.strides[-1]}, end - first, j1 - j0"
+        return f"{{ int64_t row = first, j = j0; transpose({place}, {self.padded}, {source}); }}"
 
     def _ranges(self, parts: int) -> list[str]:
         t, p = self.tiling, self.passes
@@ -90,7 +110,7 @@ class Writer:
         loops = [self._define(v) for v in outer if p.in_reduced(v)] + loops
         if one.repeats and p.depth > 1:
             loops = block("for (uint64_t r = r0; r < r1; r++) {", loops)
-        body = block("{", [self._define(v) for v in outer if not p.in_reduced(v)] + loops)
+        body = [self._define(v) for v in outer if not p.in_reduced(v)] + loops
         starts = [line for value in one.reductions for line in self._start(value)]
         return [*prepared, *starts, *body, *self._finish(one.reductions)]
 
@@ -172,8 +192,8 @@ class Writer:
             elif self.split:
                 yield f"*({self._found(value, 'part')}) = {total}[0];"
             else:
-                self._known[value] = f"total{value}"
-                yield f"vec total{value} = {total};"
+                self._known[value] = f"vload({self._own_place(value)})"
+                yield f"vstore({self._own_place(value)}, {total});"
 
     def _running(self, value: int) -> str:
         return self._found(value, "part") if self.split else self._own_place(value)
@@ -193,10 +213,16 @@ class Writer:
 
     def _own_place(self, value: int) -> str:
         depth = self.passes.depth if self.passes.in_reduced(value) else 1
+        width = self.padded if self.passes.in_lanes(value) else LINE
         if value not in self._own:
             self._own[value] = self.own_floats
-            self.own_floats += depth * self.padded
-        return f"own + {self._own[value]}{f' + r * {self.padded}' * (depth > 1)} + (j - j0)"
+            self.own_floats += self.batch * depth * width
+        return (
+            f"own + {self._own[value]}"
+            + f" + (row - first) * {depth * width}" * (self.batch > 1)
+            + f" + r * {width}" * (depth > 1)
+            + " + (j - j0)" * self.passes.in_lanes(value)
+        )
 
     def _address(self, access: Access) -> str:
         terms = [f"call.{access.buffer.name}", *([str(access.start)] if access.start else [])]

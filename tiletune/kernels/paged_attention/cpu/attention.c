@@ -53,14 +53,6 @@ INLINE vec load_head(const float *head, int64_t v) {
     return vload(head + v * LANES);
 }
 
-// Left to itself, GCC loads a vector again for each use.
-INLINE vec in_register(vec v) {
-#ifdef X86
-    __asm__("" : "+v"(v));
-#endif
-    return v;
-}
-
 // Combines the lanes that belong to the same query.
 #define ACROSS_TOKENS(v, op)                                                \
     do {                                                                    \
