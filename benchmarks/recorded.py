@@ -1,4 +1,4 @@
-"""Recorded GPU tuning spaces, and the replay of a strategy on them. Used by the search benchmarks."""
+"""Recorded GPU tuning spaces, and the replay of a strategy on them, for the search benchmarks."""
 
 import argparse
 import gzip

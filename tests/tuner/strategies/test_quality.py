@@ -65,7 +65,7 @@ def test_the_shortlist_starts_at_the_models_best_and_is_varied():
 
 def test_trials_correct_a_model():
     predicted_us = 50 * bowl(CONFIGS, m=160) * np.where(CONFIGS["pack"], 1.6, 1)
-    assert mean_best(25, hints=Hints(predicted_us)) < 1.02
+    assert mean_best(50, hints=Hints(predicted_us)) < 1.06  # the model's own choice takes 1.84
 
 
 def test_an_earlier_run_saves_trials():

@@ -14,7 +14,7 @@ from tiletune.tuner.strategies.surrogate import Forecast, Surrogate
 
 _STARTS = 4
 _PATIENCE = 8  # trials without a new best, after which other kinds of pick join in
-_TURNS = ("improve", "explore", "neighbour", "improve", "explore")
+_TURNS = ("improve", "explore", "step", "improve", "explore", "neighbour")
 _SAMPLE = 300
 _RUNNERS_UP = 100
 _CLIMBS = 3
@@ -85,14 +85,16 @@ class Bayes(Strategy):
         """A reward for differing from every earlier start, which grows with each start."""
         points = self._lattice.points
         differing = (points[:, rows, None] != points[:, None, self._starts]).mean(axis=0)
-        return _VARIETY * len(self._starts) * differing.min(axis=1, initial=1.0)
+        return np.asarray(_VARIETY * len(self._starts) * differing.min(axis=1, initial=1.0))
 
     def _pick(self) -> int:
         """The highest expected improvement. When that stalls, the surrogate may be wrong, so some
-        picks go to a neighbour of the best and some to a region it knows little about."""
+        picks stay next to the best config and some go to a region it knows little about."""
         turn = _TURNS[self._stalled % len(_TURNS)] if self._stalled > _PATIENCE else "improve"
         around_best = self._lattice.neighbours(self._best_row)
-        if turn == "neighbour" and len(rows := self._candidates(0, around_best)):
+        if turn == "step":
+            around_best = around_best[self._lattice.steps(self._best_row, around_best) == 1]
+        if turn in ("step", "neighbour") and len(rows := self._candidates(0, around_best)):
             forecast = self._surrogate.forecast(rows, self._pending)
             return int(self._ranked(rows, _log_improvement(forecast))[0])
         climbs = map(self._lattice.neighbours, self._runners_up[:_CLIMBS].tolist())
@@ -109,7 +111,7 @@ class Bayes(Strategy):
         if self._untried[drawn].sum() < sample // 4:
             drawn = self._rng.choice(np.flatnonzero(self._untried), sample)
         rows = np.unique(np.concatenate([drawn, *others]))
-        return rows[self._untried[rows]]
+        return np.compress(self._untried[rows], rows)
 
     def _ranked(self, rows: Rows, merit: Array) -> Rows:
         # The seed breaks ties, so that rounding in the BLAS library does not.

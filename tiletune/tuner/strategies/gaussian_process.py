@@ -30,7 +30,7 @@ class Kernel(NamedTuple):
         return float(np.exp(self.log_weights[-1])) + _MIN_NOISE
 
     def scaled(self, x: Array) -> Array:
-        return x * np.sqrt(3 * np.exp(self.log_weights))[self.groups]
+        return np.asarray(x * np.sqrt(3 * np.exp(self.log_weights))[self.groups])
 
     def fitted(self, x: Array, y: Array, prior: "Kernel") -> "Kernel":
         """Climb from these weights towards the most probable ones.

@@ -66,9 +66,14 @@ class Lattice:
             for line in self.points:
                 differences += (line != line[row]).view(np.uint8)
             rows = np.flatnonzero(differences == 1)
-            steps = np.abs(self.points[:, rows] - self.points[:, [row]].astype(int)).sum(axis=0)
-            self._neighbours[row] = rows[np.argsort(steps, kind="stable")[:_MAX_NEIGHBOURS]]
+            order = np.argsort(self.steps(row, rows), kind="stable")
+            self._neighbours[row] = rows[order[:_MAX_NEIGHBOURS]]
         return self._neighbours[row]
+
+    def steps(self, start: int, rows: Rows) -> Rows:
+        """How many moves to an adjacent value lead from one row to each of the others."""
+        moves = np.abs(self.points[:, rows] - self.points[:, [start]].astype(np.intp))
+        return np.asarray(moves.sum(axis=0))
 
 
 def _indexed(column: NDArray[Any]) -> tuple[list[Any], Rows]:

@@ -48,7 +48,7 @@ class ModelOpinion:
         usable = np.where(np.isfinite(predicted_us) & (predicted_us > 0), predicted_us, 1e300)
         slowdown = np.log(usable) - np.log(usable.min())
         # Like `scores`: fine steps among the best, none among the hopeless.
-        self._scores = np.log(np.minimum(slowdown, 2.0) + 0.1)
+        self._scores: Array = np.log(np.minimum(slowdown, 2.0) + 0.1)
         self.favourites = np.argsort(usable, kind="stable")[:_FAVOURITES]
 
     def of(self, rows: Rows) -> Array:

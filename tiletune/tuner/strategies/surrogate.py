@@ -93,4 +93,5 @@ class Surrogate:
         basis = process.whiten(opinions - opinions.mean(axis=0))
         surprise = process.whiten(y - y.mean()) - basis @ self._initial_trust
         ridge = (np.mean(surprise**2) + 1e-9) / _TRUST_SPREAD**2 * np.eye(len(self._opinions))
-        return self._initial_trust + np.linalg.solve(basis.T @ basis + ridge, basis.T @ surprise)
+        change: Array = np.linalg.solve(basis.T @ basis + ridge, basis.T @ surprise)
+        return self._initial_trust + change
