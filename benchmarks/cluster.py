@@ -39,7 +39,8 @@ with scratch() as folder:
         one, two = seconds[name, 1], seconds[name, 2]
         print(f"| {name} | {one:.1f} | {two:.1f} | {one / two:.2f} |")
     print(
-        f"\nCoordinator, measured: {(many.cpu_seconds - few.cpu_seconds) / 200 * 1e3:.1f} ms of CPU a trial"
+        f"\nMeasured, the coordinator's CPU time for one trial: "
+        f"{(many.cpu_seconds - few.cpu_seconds) / 200 * 1e3:.1f} ms"
     )
     print(
         f"Trials that take no time pass at one in {(many.seconds - few.seconds) / 200 * 1e3:.1f} ms"

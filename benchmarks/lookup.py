@@ -86,7 +86,8 @@ def main(folder, most):
     runs = [[wall_ms(*command) for command in commands] for _ in range(21)]
     floor, hit, miss = map(statistics.median, zip(*runs, strict=True))
     print(
-        f"\nMeasured, cold: import numpy, typer {floor:.0f} ms; query {hit:.0f} ms ({hit / floor:.2f}x);"
+        f"\nMeasured, cold: import numpy, typer {floor:.0f} ms; "
+        f"query {hit:.0f} ms ({hit / floor:.2f}x);"
     )
     print(f"query of an unseen shape {miss:.0f} ms ({miss / floor:.2f}x)")
 

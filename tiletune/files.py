@@ -2,8 +2,6 @@
 
 import json
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +9,21 @@ from tiletune import bounds
 from tiletune.errors import InputError
 
 
-@contextmanager
-def blamed_on(source: object) -> Iterator[None]:
-    """Put a file name, or another place, in front of any `InputError` raised inside."""
-    try:
-        yield
-    except InputError as error:
-        raise type(error)(f"{source}: {error}") from None
+class blamed_on:
+    """Put a file name, or another place, in front of any `InputError` raised inside.
+
+    A class, since a generator would cost several times as much for each field that is parsed.
+    """
+
+    def __init__(self, source: object) -> None:
+        self.source = source
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        if isinstance(error, InputError):
+            raise type(error)(f"{self.source}: {error}") from None
 
 
 def read_text(path: Path, max_bytes: int = bounds.SMALL_FILE_BYTES) -> str:

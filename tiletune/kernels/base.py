@@ -4,7 +4,7 @@ import json
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 from importlib import import_module
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
@@ -39,11 +39,9 @@ class Workload:
         return " ".join([self.kernel, *self.arguments()])
 
     def arguments(self) -> list[str]:
-        given = dict(self.fields)
-        for one in self.definition.fields:
-            if one.name in given and self._follows_without(one.name, given):
-                del given[one.name]
-        return [f"{name}={shlex.quote(text(value))}" for name, value in given.items()]
+        implied = {one.name for one in self.definition.fields if self._is_implied(one)}
+        given = ((name, value) for name, value in self.fields.items() if name not in implied)
+        return [f"{name}={shlex.quote(text(value))}" for name, value in given]
 
     def replace(self, **changes: object) -> "Workload":
         return self.definition.workload({**self.fields, **changes})
@@ -54,9 +52,12 @@ class Workload:
         described = map(self.definition.field, self.fields)
         return tuple(one.name for one in described if one.is_size and one.affects_tiling)
 
-    def _follows_without(self, name: str, given: dict[str, Value]) -> bool:
-        try:
-            return self.definition.workload({**given, name: None}).fields == self.fields
+    def _is_implied(self, one: Field) -> bool:
+        value = self.fields.get(one.name)
+        if value is None or not one.optional:
+            return bool(value == self.fields.get(one.default_from or "", one.default))
+        try:  # the kernel may derive an optional field from the others
+            return self.replace(**{one.name: None}).fields == self.fields
         except InputError:
             return False
 
@@ -74,6 +75,9 @@ class Kernel:
     def devices(self) -> tuple[str, ...]:
         """Names of hardware, other than built-in devices, that it can be measured on."""
         return ()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_by_lower_name"}
 
     def space(self, workload: Workload, device: Device) -> "Space":
         """Raises `InputError` if the device cannot run the workload."""
@@ -93,10 +97,13 @@ class Kernel:
 
     def field(self, name: str) -> Field:
         """The field of that name, in any letter case."""
-        for one in self.fields:
-            if one.name.lower() == name.lower():
-                return one
+        if one := self._by_lower_name.get(name.lower()):
+            return one
         raise unknown(f"{self.name} field", name, (one.name for one in self.fields))
+
+    @cached_property
+    def _by_lower_name(self) -> dict[str, Field]:
+        return {one.name.lower(): one for one in self.fields}
 
     def workload(self, given: Mapping[str, object]) -> Workload:
         parsed: dict[str, Value] = {}
@@ -127,8 +134,7 @@ class Kernel:
         return values | parsed
 
 
-def canonical_json(value: object) -> str:
-    return json.dumps(value, sort_keys=True, separators=(",", ":"))
+canonical_json = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
 
 
 @cache

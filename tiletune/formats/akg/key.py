@@ -1,6 +1,7 @@
 """The (compute, shape, dtype) key under which AKG files a tiling."""
 
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from itertools import groupby
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -79,6 +80,7 @@ def why_no_key(work: Workload) -> str:
     }.get(work.kernel, "it has no AKG key; tune it from its kernel description")
 
 
+@lru_cache(maxsize=4096)  # every lookup needs it
 def _matmul_key(work: Workload) -> Key:
     v = work.fields
     m, k, n, batch, dtype = work["m"], work["k"], work["n"], work["batch"], work["dtype"]
