@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 from tiletune import devices, environment, kernels
 from tiletune.devices.base import Device
 from tiletune.environment import Location
-from tiletune.errors import InputError, MissError, RepositoryError, TuningError, shown, warn
+from tiletune.errors import InputError, MissError, TuningError, shown
 from tiletune.formats.akg.key import typed_key
 from tiletune.formats.request import Request
 from tiletune.kernels.base import Workload
@@ -17,8 +17,8 @@ from tiletune.kernels.space import Space
 from tiletune.repository import lookup as rules
 from tiletune.repository import open_store
 from tiletune.repository.answer import Answer
+from tiletune.repository.interface import AnyStore, Source
 from tiletune.repository.records import Miss
-from tiletune.repository.store import Store
 
 if TYPE_CHECKING:
     from tiletune.builder import Build
@@ -48,13 +48,13 @@ def tune(
 
     `measure` is a command, or a function from a config to microseconds that raises on failure.
     """
-    from tiletune.tuner.job import Job
+    from tiletune.tuner.remote import open_job
     from tiletune.tuner.settings import Settings
 
     space = _space(work, device)
     space.default()
     settings = Settings(strategy, trials, time_limit_s, seed, measure, timeout_s, replace)
-    ((_, outcome),) = Job(_store(db), space.device, [Request.typed(work)], settings).run()
+    ((_, outcome),) = open_job(_store(db), space.device, [Request.typed(work)], settings).run()
     if outcome.answer is None:
         raise TuningError(f"{work}: {outcome.reason}")
     return outcome.answer
@@ -82,18 +82,16 @@ def build(
 ) -> "Build":
     """A lookup that a broken repository cannot stop. On the CPU, the result can be called."""
     from tiletune import builder
+    from tiletune.querying import with_fallback
 
-    space = _space(work, device)
-    try:
-        store = _store(db)
-        answer = _lookup(store, space, exact and not tune_on_miss)
-        if answer.match != "exact" and tune_on_miss:
-            answer = tune(work, device, db)
-    except RepositoryError as error:
-        if exact:
-            raise
-        warn(f"{error}. Using the default config")
-        return builder.build(rules.default_answer(space))
+    space, store = _space(work, device), _store(db, for_build=True)
+
+    def answer_from(source: Source) -> Answer:
+        answer = _lookup(source, space, exact and not tune_on_miss)
+        is_due = tune_on_miss and answer.match != "exact" and source is store
+        return tune(work, device, db) if is_due else answer
+
+    answer = with_fallback(store, exact, answer_from)
     if answer.match != "exact" and (log_misses or environment.logs_misses()):
         store.log_misses([Miss(answer.device, work.kernel, dict(work.fields), typed_key(work))])
     return builder.build(answer)
@@ -125,8 +123,8 @@ class Repository:
         self.close()
 
 
-def _lookup(store: Store, space: Space, exact: bool) -> Answer:
-    answer = rules.lookup(store, space, typed_key(space.workload), neighbours=not exact)
+def _lookup(source: Source, space: Space, exact: bool) -> Answer:
+    answer = rules.lookup(source.reader(), space, typed_key(space.workload), neighbours=not exact)
     if exact and answer.match != "exact":
         raise MissError(f"{space.workload} on {space.device.name} has no exact record")
     return answer
@@ -158,12 +156,13 @@ def _version(name: str) -> object:
     return status.st_dev, status.st_ino, status.st_mtime_ns, status.st_size
 
 
-def _store(db: Location | None) -> Store:
+def _store(db: Location | None, for_build: bool = False) -> AnyStore:
     location = environment.database(db)
-    return _open_store(location, "" if location.startswith("/") else os.getcwd())  # noqa: PTH109
+    folder = "" if location.startswith("/") else os.getcwd()  # noqa: PTH109
+    return _open_store(location, folder, for_build)
 
 
 @lru_cache(maxsize=16)
-def _open_store(location: str, folder: str) -> Store:
+def _open_store(location: str, folder: str, for_build: bool) -> AnyStore:
     """Stays open between calls. `folder` tells relative paths apart."""
-    return open_store(location)
+    return open_store(location, for_build)

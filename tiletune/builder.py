@@ -11,7 +11,7 @@ from tiletune.formats.akg import tree
 from tiletune.formats.akg.key import Key
 from tiletune.formats.request import Request
 from tiletune.repository.answer import Answer, space_of
-from tiletune.repository.store import Store
+from tiletune.repository.interface import Source
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,11 @@ def source_text(answers: Sequence[Answer]) -> str:
 
 
 def dispatch_text(
-    store: Store, requests: Sequence[Request], answers: Sequence[Answer], emit: str, max_loss: float
+    source: Source,
+    requests: Sequence[Request],
+    answers: Sequence[Answer],
+    emit: str,
+    max_loss: float,
 ) -> str:
     from tiletune.formats.dispatch_header import dispatch_header
     from tiletune.repository.dispatch import dispatch_table
@@ -95,7 +99,7 @@ def dispatch_text(
         [point.size for point in points],
         answers,
         max_loss,
-        lambda answer: store.runs(Subject.of(answer.workload, answer.device)),
+        lambda answer: source.reader().runs(Subject.of(answer.workload, answer.device)),
     )
     label, dynamic, device = points[0].label, points[0].field, answers[0].device
     kinds = sorted({str(answer.time_evidence) for answer in answers if answer.time_evidence})
@@ -117,16 +121,14 @@ def dispatch_text(
     )
 
 
-def tiling_info_json(
-    store: Store | None, request: Request, device: Device, cores: int | None
-) -> str:
+def tiling_info_json(source: Source, request: Request, device: Device, cores: int | None) -> str:
     """What AKG's library path would compute from an export of this repository."""
     from tiletune.formats.akg.tiling_info import tiling_info
 
     if request.description is None or request.akg_key is None:
         raise InputError("--emit akg takes one AKG kernel description (.info)")
     key = request.akg_key
-    dim = tree.library_attrs(exported_tree(store, device, key) if store else {}, key).get("dim")
+    dim = tree.library_attrs(exported_tree(source, device, key), key).get("dim")
     cube_cores: int = getattr(device, "cube_cores", 0)
     info = tiling_info(key, request.description.arch, dim, cube_cores if cores is None else cores)
     for quirk in _quirks(request, key, info, cores):
@@ -134,12 +136,13 @@ def tiling_info_json(
     return _json(info)
 
 
-def exported_tree(store: Store, device: Device, key: Key) -> tree.Tree:
+def exported_tree(source: Source, device: Device, key: Key) -> tree.Tree:
     """The part of an AKG export that decides what AKG finds under one key."""
     from tiletune.repository.akg_export import AkgExport
     from tiletune.repository.precedence import Spaces
 
-    return AkgExport(store.akg_contents(device.name, key), Spaces({}, device)).tree
+    contents = source.reader().akg_contents(device.name, key)
+    return AkgExport(contents, Spaces({}, device)).tree
 
 
 def _quirks(

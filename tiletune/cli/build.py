@@ -9,10 +9,10 @@ import typer
 from tiletune import builder, environment, querying
 from tiletune.cli import common
 from tiletune.cli.common import Context, Db, DeviceName, Dtype, Exact, Output, Tokens, Tp, Workloads
-from tiletune.errors import InputError, RepositoryError, warn
+from tiletune.errors import InputError, warn
 from tiletune.files import blamed_on
 from tiletune.formats.ranges import parse_loss
-from tiletune.repository.store import Store
+from tiletune.repository.interface import AnyStore, Source
 from tiletune.tuner.misses import as_miss
 from tiletune.tuner.outcome import Outcome
 
@@ -76,11 +76,11 @@ def build_command(
     with blamed_on("--max-loss"):
         loss = parse_loss(max_loss)
     target = common.read_target(workloads, device, context, tokens, tp, dtype)
-    store = common.store_at(db)
+    store = common.store_at(db, for_build=True)
     if emit is Emit.akg:
         common.emit(_tiling_info(store, target, cores, exact, tune_on_miss), output, db)
         return
-    outcomes = _answers(store, target, exact, tune_on_miss)
+    source, outcomes = _answers(store, target, exact, tune_on_miss)
     missed = querying.missed(outcomes)
     if log_misses or environment.logs_misses():
         store.log_misses(list(map(as_miss, missed)))
@@ -91,22 +91,23 @@ def build_command(
     flags = {"device": device, "db": db, "context": context, "tokens": tokens, "tp": tp}
     common.say_how_to_tune(missed, {**flags, "dtype": dtype}, workloads)
     common.finish(outcomes)
-    common.emit(_artefact(store, outcomes, emit, loss), output, db)
+    common.emit(_artefact(source, outcomes, emit, loss), output, db)
 
 
-def _answers(store: Store, target: common.Target, exact: bool, tune_on_miss: bool) -> list[Outcome]:
-    try:
-        if tune_on_miss:
+def _answers(
+    store: AnyStore, target: common.Target, exact: bool, tune_on_miss: bool
+) -> tuple[Source, list[Outcome]]:
+    """With the source that they came from."""
+
+    def answers_from(source: Source) -> tuple[Source, list[Outcome]]:
+        if tune_on_miss and source is store:
             _tune_misses(store, target)
-        return querying.answer_all(store, *target, exact)
-    except RepositoryError as error:
-        if exact:
-            raise
-        warn(f"{error}. Using the default config")
-        return querying.answer_all(None, *target)
+        return source, querying.answer_all(source, *target, exact)
+
+    return querying.with_fallback(store, exact, answers_from)
 
 
-def _tune_misses(store: Store, target: common.Target) -> None:
+def _tune_misses(store: AnyStore, target: common.Target) -> None:
     if missed := querying.missed(querying.answer_all(store, *target, exact=True)):
         from tiletune.cli.tune import run_job
         from tiletune.tuner.settings import Settings
@@ -114,27 +115,27 @@ def _tune_misses(store: Store, target: common.Target) -> None:
         common.finish(run_job(store, target.device, [one.request for one in missed], Settings()))
 
 
-def _artefact(store: Store, outcomes: Sequence[Outcome], emit: Emit, max_loss: float) -> str:
+def _artefact(source: Source, outcomes: Sequence[Outcome], emit: Emit, max_loss: float) -> str:
     requests = [outcome.request for outcome in outcomes if outcome.answer]
     answers = [outcome.answer for outcome in outcomes if outcome.answer]
     if not answers:
         raise InputError("there is nothing to build: every workload was skipped")
     if any(request.point for request in requests):
-        return builder.dispatch_text(store, requests, answers, emit, max_loss)
+        return builder.dispatch_text(source, requests, answers, emit, max_loss)
     return _WRITERS[emit](answers)
 
 
 def _tiling_info(
-    store: Store, target: common.Target, cores: int | None, exact: bool, tune_on_miss: bool
+    store: AnyStore, target: common.Target, cores: int | None, exact: bool, tune_on_miss: bool
 ) -> str:
     if len(target.requests) != 1:
         raise InputError(f"--emit akg takes one kernel description, not {len(target.requests)}")
     (request,) = target.requests
     if exact or tune_on_miss:
-        common.finish(_answers(store, target, exact, tune_on_miss))
+        common.finish(_answers(store, target, exact, tune_on_miss)[1])
     with blamed_on(request.label):
-        try:
-            return builder.tiling_info_json(store, request, target.device, cores)
-        except RepositoryError as error:
-            warn(f"{error}. Going on without a repository")
-            return builder.tiling_info_json(None, request, target.device, cores)
+        return querying.with_fallback(
+            store,
+            exact,
+            lambda source: builder.tiling_info_json(source, request, target.device, cores),
+        )

@@ -18,7 +18,7 @@ from tiletune.formats.request import FileOptions, Request
 from tiletune.kernels import fields
 from tiletune.report.text import plural, printable, wrapped
 from tiletune.repository import open_store
-from tiletune.repository.store import Store
+from tiletune.repository.interface import AnyStore
 from tiletune.tuner.outcome import Outcome, refuse_unfit
 
 _WORKLOADS_HELP = "A kernel with field=value pairs, or files and folders."
@@ -100,8 +100,8 @@ def read_target(
     return target
 
 
-def store_at(db: str | None) -> Store:
-    return open_store(environment.database(db))
+def store_at(db: str | None, for_build: bool = False) -> AnyStore:
+    return open_store(environment.database(db), for_build)
 
 
 def say(message: str) -> None:

@@ -1,6 +1,5 @@
 """`tiletune seed` and `tiletune export`."""
 
-import json
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -130,7 +129,7 @@ def _akg_text(contents: Contents, chip: Device, stored_devices: list[str]) -> st
         warn(f"the repository also holds {', '.join(others)}; choose with --device")
     seeded = plural(len(contents.seeded), "seeded entry", "seeded entries")
     common.say(f"Exporting for {chip.name}: {plural(export.written, 'tuned tiling')} and {seeded}")
-    return json.dumps(export.tree, indent=4, sort_keys=True) + "\n"
+    return export.text()
 
 
 def _export_studies(contents: Contents, output: Path | None) -> None:

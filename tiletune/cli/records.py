@@ -25,7 +25,7 @@ from tiletune.report.text import outcome_block, pairs, plural
 from tiletune.repository import archive, managing
 from tiletune.repository.answer import space_of
 from tiletune.repository.precedence import Spaces
-from tiletune.repository.records import Seeded, Subject
+from tiletune.repository.records import KeyLink, Seeded, Subject
 from tiletune.tuner.misses import request_of
 
 
@@ -148,16 +148,16 @@ def pin_command(
     store = common.store_at(db)
     outcomes = querying.answer_all(store, requests, chip)
     common.finish(outcomes)
-    records = []
+    reader, records = store.reader(), []
     for request, answer in ((one.request, one.answer) for one in outcomes if one.answer):
         with blamed_on(request.label):
             if remove:
-                record = managing.unpinned_record(store, space_of(answer))
+                record = managing.unpinned_record(reader, space_of(answer))
             else:
-                record = managing.pinned_record(store, space_of(answer), request.akg_key, config)
+                record = managing.pinned_record(reader, space_of(answer), request.akg_key, config)
         records.append((record, request.akg_key))
     for record, key in records:
-        managing.overwrite(store, record, key)
+        store.writer().overwrite(record, [KeyLink(record.subject, key)] if key else [])
     print("\n\n".join(map(outcome_block, querying.answer_all(store, requests, chip))))
 
 

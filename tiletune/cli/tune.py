@@ -22,10 +22,11 @@ from tiletune.devices.base import Device
 from tiletune.errors import InputError
 from tiletune.formats.request import Request
 from tiletune.report.job import JobProgress, print_job, print_requests
-from tiletune.repository.store import Store
+from tiletune.repository import is_url
+from tiletune.repository.interface import AnyStore
 from tiletune.tuner import misses as logged
-from tiletune.tuner.job import Job
 from tiletune.tuner.outcome import Outcome
+from tiletune.tuner.remote import RemoteJob, open_job
 from tiletune.tuner.settings import DEFAULT_TIMEOUT_S, Settings
 from tiletune.tuner.workers import Workers, open_workers
 
@@ -91,6 +92,8 @@ def tune_command(
         strategy and strategy.lower(), trials, time_limit, seed, measure, timeout, replace
     )
     store = common.store_at(db)
+    if is_url(environment.database(db)) and (jobs > 1 or cluster):
+        raise InputError("a server has its own workers: give --jobs or --cluster to tiletune serve")
     if misses:
         own = environment.own_kernels(workloads or ())
         targets = logged.targets(store, own, environment.stored_device(device) if device else None)
@@ -117,23 +120,26 @@ def tune_command(
 
 
 def run_job(
-    store: Store,
+    store: AnyStore,
     device: Device,
     requests: Sequence[Request],
     settings: Settings,
     workers: Workers | None = None,
 ) -> list[Outcome]:
     """With progress on stderr. The outcomes come in the order of the requests."""
-    job = Job(store, device, requests, settings)
+    job = open_job(store, device, requests, settings)
     outcomes = {}
     try:
         with JobProgress(len(requests)) as progress:
-            job.on_trial = progress.on_trial
+            if isinstance(job, RemoteJob):
+                job.on_progress = progress.reach
+            else:
+                job.on_trial = progress.on_trial
             for position, outcome in job.run(workers):
                 outcomes[position] = outcome
-                progress.advance()
+                progress.reach(len(outcomes))
     except KeyboardInterrupt:
-        common.say("interrupted. What had finished is stored; the same command resumes.")
+        common.say(f"interrupted. {job.after_interrupt}")
         raise typer.Exit(130) from None
     return [outcomes[position] for position in sorted(outcomes)]
 

@@ -52,6 +52,10 @@ def read_filter(
         return None, {}
     ((head, pairs),) = groups
     kernel = kernels.find(head, own)
+    return kernel, allowed_values(kernel, pairs)
+
+
+def allowed_values(kernel: Kernel, pairs: Mapping[str, str]) -> dict[str, list[object]]:
     allowed: dict[str, list[object]] = {}
     for name, text in pairs.items():
         field = kernel.field(name)
@@ -59,7 +63,7 @@ def read_filter(
             is_range = field.parse is size and ".." in text
             values = parse_range(text) if is_range else _values(field, text)
             allowed[field.name] = [field.parse(value) for value in values]
-    return kernel, allowed
+    return allowed
 
 
 def split_arguments(arguments: Sequence[str]) -> list[tuple[str, dict[str, str]]]:

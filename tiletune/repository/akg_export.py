@@ -1,5 +1,6 @@
 """The AKG repository file of one device: what was seeded, with our records laid over it."""
 
+import json
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -34,6 +35,9 @@ class AkgExport:
         self._seeded = {one.entry.place: one for one in contents.seeded}
         for key, claims in sorted(self._claims(contents, spaces).items()):
             self._write(key, claims)
+
+    def text(self) -> str:
+        return json.dumps(self.tree, indent=4, sort_keys=True) + "\n"
 
     def _claims(self, contents: Contents, spaces: Spaces) -> dict[Key, list[_Claim]]:
         links = defaultdict(list)

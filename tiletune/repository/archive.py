@@ -58,6 +58,10 @@ def to_text(contents: Contents) -> str:
     return "{\n" + ",\n".join(parts) + "\n}\n"
 
 
+def subject_json(subject: Subject) -> dict[str, Any]:
+    return {**subject._asdict(), "workload": json.loads(subject.workload)}
+
+
 def seeded_json(seeded: Seeded) -> dict[str, Any]:
     return {"device": seeded.device, **seeded.entry._asdict(), "akg_path": seeded.akg_path}
 
@@ -92,8 +96,7 @@ def from_json(value: Mapping[str, Any]) -> Contents:
 
 def _flat(item: Record | KeyLink | Run) -> dict[str, Any]:
     values = item._asdict()
-    subject = values.pop("subject")
-    return {**subject._asdict(), "workload": json.loads(subject.workload), **values}
+    return subject_json(values.pop("subject")) | values
 
 
 class _Item:

@@ -7,12 +7,12 @@ from tiletune.formats.akg.key import Key
 from tiletune.kernels.limits import Config, columns_of
 from tiletune.kernels.space import Space
 from tiletune.repository.answer import Answer
+from tiletune.repository.interface import Reader
 from tiletune.repository.precedence import is_stale
 from tiletune.repository.records import Record, Subject
-from tiletune.repository.store import Store
 
 
-def lookup(store: Store, space: Space, key: Key | None, neighbours: bool = True) -> Answer:
+def lookup(store: Reader, space: Space, key: Key | None, neighbours: bool = True) -> Answer:
     """Never searches. Every config is checked against the limits before it is returned."""
     notes: list[str] = []
     answer = _exact(store, space, key, notes)
@@ -54,7 +54,7 @@ def predicted_pair(space: Space, config: Config) -> tuple[float | None, float | 
     return time_us, default_us
 
 
-def _exact(store: Store, space: Space, key: Key | None, notes: list[str]) -> Answer | None:
+def _exact(store: Reader, space: Space, key: Key | None, notes: list[str]) -> Answer | None:
     subject = Subject(space.device.name, space.workload.kernel, space.workload.key)
     record, seeded = store.find(subject, key)
     if record is not None and (refusal := space.refusal(record.config)):
@@ -69,7 +69,7 @@ def _exact(store: Store, space: Space, key: Key | None, notes: list[str]) -> Ans
 
 
 def _seeded_config(
-    store: Store, space: Space, key: Key, record: Record | None, notes: list[str]
+    store: Reader, space: Space, key: Key, record: Record | None, notes: list[str]
 ) -> Config | None:
     from tiletune.repository.imported import interpret
 

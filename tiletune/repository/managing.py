@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 from tiletune.errors import InputError
 from tiletune.formats.akg.key import Key
 from tiletune.kernels.space import Space
+from tiletune.repository.interface import Reader
 from tiletune.repository.lookup import lookup, predicted_pair
 from tiletune.repository.precedence import Spaces, is_stale
-from tiletune.repository.records import Contents, KeyLink, Record, Subject
-from tiletune.repository.store import Store
+from tiletune.repository.records import Contents, Record, Subject
 
 
 class Listed(NamedTuple):
@@ -98,7 +98,7 @@ def _natural_order(listed: Listed) -> tuple[Any, ...]:
     return *listed.record.subject[:2], values
 
 
-def pinned_record(store: Store, space: Space, key: Key | None, text: str | None) -> Record:
+def pinned_record(store: Reader, space: Space, key: Key | None, text: str | None) -> Record:
     """The record that pins the config in `text`, or else the config that the workload has now."""
     subject = Subject.of(space.workload, space.device.name)
     current = lookup(store, space, key, neighbours=False)
@@ -124,13 +124,8 @@ def pinned_record(store: Store, space: Space, key: Key | None, text: str | None)
     )
 
 
-def unpinned_record(store: Store, space: Space) -> Record:
+def unpinned_record(store: Reader, space: Space) -> Record:
     stored, _ = store.find(Subject.of(space.workload, space.device.name))
     if stored is None or not stored.pinned:
         raise InputError(f"it is not pinned on {space.device.name}")
     return stored._replace(pinned=False)
-
-
-def overwrite(store: Store, record: Record, key: Key | None) -> None:
-    links = [KeyLink(record.subject, key)] if key else []
-    store.writer().put(record, lambda new, stored: True, links)

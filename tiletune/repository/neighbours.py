@@ -10,11 +10,12 @@ from tiletune.kernels.limits import Config, columns_of
 from tiletune.kernels.space import Space
 from tiletune.repository import transfer
 from tiletune.repository.answer import Answer
+from tiletune.repository.interface import Reader
 from tiletune.repository.records import Record, Subject
-from tiletune.repository.store import Nearby, Store
+from tiletune.repository.store import Nearby
 
 
-def from_neighbours(store: Store, space: Space) -> Answer | None:
+def from_neighbours(store: Reader, space: Space) -> Answer | None:
     """None if no record is near enough, or the default is better than what they suggest."""
     work = space.workload
     sizes, nearby = store.nearby(

@@ -50,9 +50,9 @@ def _standing(record: Record, space: Space | None) -> tuple[object, ...]:
 class Spaces:
     """Finds the workloads and spaces of stored records, as far as this process knows them."""
 
-    def __init__(self, own: Mapping[str, Kernel], device: Device | None = None) -> None:
+    def __init__(self, own: Mapping[str, Kernel], *described: Device | None) -> None:
         self._own = own
-        self._device = device
+        self._described = {device.name: device for device in described if device}
         self._named = cache(devices.named)
 
     def workload(self, subject: Subject) -> Workload | None:
@@ -62,9 +62,7 @@ class Spaces:
             return None
 
     def space(self, subject: Subject) -> Space | None:
-        device = self._device
-        if device is None or device.name != subject.device:
-            device = self._named(subject.device)
+        device = self._described.get(subject.device) or self._named(subject.device)
         work = self.workload(subject)
         try:
             return None if work is None else work.definition.space(work, device)

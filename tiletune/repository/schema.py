@@ -41,6 +41,16 @@ def _first_tables(db: Database) -> None:
         pk=("device", *_KEY, "depth"),
     )
     db.create_table("misses", _SUBJECT | _KEY | {"times": int}, pk=(*_SUBJECT, *_KEY))
+    jobs = db.create_table(
+        "jobs",
+        {"id": int, "state": str, "device": str, "label": str, "done": int, "total": int}
+        | {"detail": str, "error": str, "submitted_at": str, "ended_at": str, "measured": int}
+        | {"crashes": int, "digest": str, "results": str},
+        pk="id",
+    )
+    jobs.create_index(["state"])
+    # Apart from the job's row, which is rewritten at each step of its progress.
+    db.create_table("job_orders", {"id": int, "request": str}, pk="id")
 
 
 MIGRATIONS: list[Callable[[Database], None]] = [_first_tables]

@@ -4,7 +4,7 @@ import os
 import sqlite3
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -15,6 +15,8 @@ from tiletune.repository import connection, rows
 from tiletune.repository.records import Contents, KeyLink, Miss, Record, Run, Seeded, Subject
 
 if TYPE_CHECKING:
+    from tiletune.repository.interface import Asked, Source
+    from tiletune.repository.jobs import JobQueue
     from tiletune.repository.writer import Writer
 
 _NO_KEY = Key("", "", "")
@@ -67,6 +69,19 @@ class Store:
             opened.connection.close()
         if opened.writer is not None:
             opened.writer.close()
+
+    def reader(self, asked: "Asked" = (), neighbours: bool = True) -> "Store":
+        return self
+
+    def stand_in(self) -> tuple["Source", str]:
+        from tiletune.repository.defaults import Defaults
+
+        return Defaults(), "the default config"
+
+    def jobs(self) -> "JobQueue":
+        from tiletune.repository.jobs import JobQueue
+
+        return JobQueue(self)
 
     def writer(self) -> "Writer":
         """Creates the database if need be."""
@@ -195,6 +210,12 @@ class Store:
                 self.seeded(device),
                 self.misses(device),
             )
+
+    def copy_to(self, path: Path) -> None:
+        with connection.translated(self.path), closing(sqlite3.connect(path)) as copy:
+            if opened := self._connection():
+                copy.execute("PRAGMA synchronous = OFF")
+                opened.backup(copy)
 
     def select(self, sql: str, parameters: Sequence[object] = ()) -> list[Any]:
         try:

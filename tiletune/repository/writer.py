@@ -64,6 +64,9 @@ class Writer:
                 self._insert("records", [self._record_row(record)])
             self._link(links)
 
+    def overwrite(self, record: Record, links: Sequence[KeyLink]) -> None:
+        self.put(record, lambda new, stored: True, links)
+
     def link(self, links: Iterable[KeyLink]) -> None:
         with self.transaction():
             self._link(links)

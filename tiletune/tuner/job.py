@@ -14,6 +14,7 @@ from tiletune.kernels.base import Workload
 from tiletune.kernels.limits import Config
 from tiletune.kernels.space import Runner, Space
 from tiletune.repository import precedence
+from tiletune.repository.answer import Answer, space_of
 from tiletune.repository.imported import Imported, interpret
 from tiletune.repository.lookup import lookup
 from tiletune.repository.records import EXACT, KeyLink, Record, Subject
@@ -44,6 +45,8 @@ class _Task(NamedTuple):
 class Job:
     """Making one checks the settings against the workloads, and stores nothing."""
 
+    after_interrupt = "What had finished is stored; the same command resumes."
+
     def __init__(
         self, store: Store, device: Device, requests: Sequence[Request], settings: Settings
     ) -> None:
@@ -61,6 +64,10 @@ class Job:
                 self._spaces.setdefault(opened.workload, opened)
                 positions[opened.workload].append(position)
         self._tasks = [self._task(space, positions[work]) for work, space in self._spaces.items()]
+
+    @property
+    def is_measured(self) -> bool:
+        return any(task.is_measured for task in self._tasks)
 
     def run(self, workers: Workers | None = None) -> Iterator[tuple[int, Outcome]]:
         """Each request's position and outcome, once its result is stored."""
@@ -192,12 +199,7 @@ class Job:
         for position in task.positions:
             request = self.requests[position]
             answer = lookup(self.store, task.space, request.akg_key, neighbours=False)
-            outcome = Outcome(request, self.device.name, answer, status, reason)
-            if answer.evidence == "imported" and not answer.pinned:
-                outcome = outcome._replace(status="kept", reason="imported; --replace overrides it")
-            elif request.description is not None and (fault := _no_dim(task.space, answer.config)):
-                outcome = outcome._replace(reason=f"no dim will be exported: {fault}")
-            yield position, outcome
+            yield position, settled(request, answer, status, reason)
 
     def _fail(self, task: _Task, reason: str) -> Iterator[tuple[int, Outcome]]:
         for position in task.positions:
@@ -224,6 +226,15 @@ class Job:
 
     def _subject(self, task: _Task) -> Subject:
         return Subject.of(task.space.workload, self.device.name)
+
+
+def settled(request: Request, answer: Answer, status: Status, reason: str | None) -> Outcome:
+    """The outcome of a request whose workload has been dealt with."""
+    if answer.evidence == "imported" and not answer.pinned:
+        status, reason = "kept", "imported; --replace overrides it"
+    elif request.description is not None and (fault := _no_dim(space_of(answer), answer.config)):
+        reason = f"no dim will be exported: {fault}"
+    return Outcome(request, answer.device, answer, status, reason)
 
 
 def _opened_runner(task: _Task, timeout_s: float, travels: bool) -> AbstractContextManager[Runner]:

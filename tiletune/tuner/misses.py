@@ -8,13 +8,13 @@ from tiletune.devices.base import Device
 from tiletune.errors import InputError
 from tiletune.formats.request import Request
 from tiletune.kernels.base import Kernel
+from tiletune.repository.interface import AnyStore
 from tiletune.repository.records import Miss
-from tiletune.repository.store import Store
 from tiletune.tuner.outcome import Outcome
 
 
 def targets(
-    store: Store, own: Mapping[str, Kernel], only: Device | None
+    store: AnyStore, own: Mapping[str, Kernel], only: Device | None
 ) -> list[tuple[list[Request], Device]]:
     """The misses of one device, or of each, the most frequent first."""
     by_device = defaultdict(list)
@@ -37,7 +37,7 @@ def as_miss(outcome: Outcome) -> Miss:
     return Miss(outcome.device, work.kernel, dict(work.fields), outcome.request.akg_key)
 
 
-def clear(store: Store, outcomes: Sequence[Outcome]) -> None:
+def clear(store: AnyStore, outcomes: Sequence[Outcome]) -> None:
     """Those that failed stay in the log."""
     if done := [as_miss(one) for one in outcomes if one.answer and one.answer.match == "exact"]:
         store.writer().clear_misses(done)

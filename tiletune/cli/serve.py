@@ -1,0 +1,77 @@
+"""`tiletune serve`."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tiletune import environment
+from tiletune.cli import common
+from tiletune.cli.common import Cluster
+from tiletune.errors import InputError, missing_extra
+from tiletune.repository import is_url
+
+
+def serve_command(
+    host: Annotated[
+        str,
+        typer.Option(
+            metavar="ADDRESS", help="Any but this machine's loopback address needs a token."
+        ),
+    ] = "127.0.0.1",
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, metavar="N", help="0 takes any free port.")
+    ] = 8410,
+    tune_misses: Annotated[
+        bool, typer.Option("--tune-misses", help="Tune what lookups ask for and do not find.")
+    ] = False,
+    jobs: Annotated[
+        int, typer.Option(min=1, max=256, metavar="N", help="Jobs that run at the same time.")
+    ] = 1,
+    cluster: Cluster = None,
+    device: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME|FILE",
+            help="Describes a device; may be repeated. The first serves requests that name none.",
+        ),
+    ] = None,
+    kernel: Annotated[
+        list[str] | None,
+        typer.Option(metavar="FILE", help="A kernel of your own; may be repeated."),
+    ] = None,
+    measure: Annotated[
+        str | None,
+        typer.Option(metavar="COMMAND", help="Times the configs of jobs for each --device."),
+    ] = None,
+    db: Annotated[
+        str | None,
+        typer.Option(metavar="PATH", help="The repository. Else TILETUNE_DB, else ./tiletune.db."),
+    ] = None,
+) -> None:
+    """Serve the repository over HTTP, and run the jobs that clients submit.
+
+    TILETUNE_TOKEN sets the token that may read and write, and TILETUNE_READ_TOKEN one that may
+    only read.
+
+    \b
+    Examples:
+      tiletune serve --tune-misses
+      tiletune serve --device ascend910b3 --measure './time.sh {header}'
+    """
+    location = environment.database(db)
+    if is_url(location):
+        raise InputError("serve needs a database file, not a URL. Name one with --db")
+    try:
+        from tiletune.service.server import serve
+    except ImportError:
+        raise missing_extra("tiletune serve", "service") from None
+    from tiletune.service.configuration import configure
+    from tiletune.service.guard import TOKEN_VARIABLES, Tokens
+
+    own = environment.own_kernels(kernel or ())
+    configuration = configure(Path(location), device or (), own, measure, cluster)
+    # Taken out of the environment, which workers and measure commands inherit.
+    tokens = Tokens.of(*(os.environ.pop(name, "") for name in TOKEN_VARIABLES))
+    serve(configuration, tokens, (host, port), jobs, tune_misses, common.say)

@@ -1,0 +1,1 @@
+"""The HTTP service. docs/service.md describes it."""

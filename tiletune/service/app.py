@@ -1,0 +1,73 @@
+"""The application: its routes, what guards them, and how errors are answered."""
+
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi_offline import FastAPIOffline
+from starlette.exceptions import HTTPException
+
+from tiletune import __version__
+from tiletune.errors import RepositoryError, TiletuneError
+from tiletune.repository.jobs import NoSuchJob, QueueFull
+from tiletune.service import models
+from tiletune.service.guard import Guard, Tokens
+from tiletune.service.metrics import Timed
+from tiletune.service.routes import exchange, jobs, json_response, lookups, records, status
+from tiletune.service.state import Service
+
+_STATUSES = ((NoSuchJob, 404), (QueueFull, 429), (RepositoryError, 503), (TiletuneError, 422))
+_FAULTS_NAMED = 3
+
+
+def make_app(service: Service, tokens: Tokens) -> FastAPI:
+    app = FastAPIOffline(
+        title="tiletune",
+        version=__version__,
+        summary="Look up, exchange and tune the tilings of kernels.",
+        docs_url="/v1/docs",
+        redoc_url=None,
+        openapi_url="/v1/openapi.json",
+        redirect_slashes=False,
+        generate_unique_id_function=lambda route: route.name,
+        responses={
+            "4XX": {"model": models.Problem, "description": "The request was refused."},
+            503: {"model": models.Problem, "description": "The repository cannot be used."},
+        },
+    )
+    for routes in (lookups, jobs, records, exchange, status):  # matched in order: the hottest first
+        routes.add_routes(app, service)
+    app.add_middleware(Guard, tokens=tokens)
+    app.add_middleware(Timed, metrics=service.metrics)
+    app.exception_handler(TiletuneError)(_refused)
+    app.exception_handler(RequestValidationError)(_invalid)
+    app.exception_handler(HTTPException)(_unrouted)
+    if any(tokens):
+        _declare_token(app.openapi())
+    return app
+
+
+def _declare_token(spec: dict[str, Any]) -> None:
+    spec["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+    spec["security"] = [{"token": []}]
+    spec["paths"]["/healthz"]["get"]["security"] = []
+
+
+async def _refused(request: Request, error: TiletuneError) -> Response:
+    code = next(code for kind, code in _STATUSES if isinstance(error, kind))
+    return json_response({"error": str(error)}, code)
+
+
+async def _invalid(request: Request, error: RequestValidationError) -> Response:
+    """FastAPI's own answer would repeat the whole input."""
+    faults = [
+        f"{'.'.join(str(part)[:80] for part in fault['loc'])}: {fault['msg']}"
+        for fault in error.errors()[:_FAULTS_NAMED]
+    ]
+    return json_response({"error": "; ".join(faults)}, 422)
+
+
+async def _unrouted(request: Request, error: HTTPException) -> Response:
+    response = json_response({"error": error.detail}, error.status_code)
+    response.headers.update(error.headers or {})
+    return response

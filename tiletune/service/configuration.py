@@ -1,0 +1,92 @@
+"""What a server knows of devices and kernels. A request can only name them."""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tiletune import devices, environment, kernels
+from tiletune.devices import command
+from tiletune.devices.base import Device, NamedDevice
+from tiletune.errors import InputError, shown, unknown
+from tiletune.kernels.base import Kernel, Workload
+from tiletune.repository.precedence import Spaces
+
+_PLAIN_WORD = re.compile(r"\w[\w+-]{0,63}", re.ASCII)
+
+
+class Configuration(NamedTuple):
+    path: Path
+    devices: Mapping[str, Device]
+    """Those given to `serve`. The first is the default."""
+    own: Mapping[str, Kernel]
+    measure: str | None
+    cluster: str | None
+
+    def device(self, name: str | None) -> Device:
+        """Never opens a file, so the name may come from anyone."""
+        if name is None:
+            return next(iter(self.devices.values()))
+        word = name.strip().lower()
+        if word in self.devices:
+            return self.devices[word]
+        try:
+            found: Device = devices.built_in(word)
+        except InputError:
+            found = self._other_device(word)
+        return self.devices.get(found.name, found)
+
+    def stored_name(self, name: str | None) -> str | None:
+        """For choosing among records, which may be filed under a name unknown here."""
+        try:
+            return self.device(name).name if name else None
+        except InputError:
+            return name
+
+    def workload(self, kernel: str, fields: Mapping[str, Any]) -> Workload:
+        definition = kernels.by_name(kernel, self.own)
+        work = definition.workload(fields)
+        if definition.name in self.own:
+            _refuse_free_text(work)
+        return work
+
+    def spaces(self) -> Spaces:
+        return Spaces(self.own, *self.devices.values())
+
+    def _other_device(self, word: str) -> Device:
+        declared = {name for kernel in self.own.values() for name in kernel.devices}
+        host = devices.find("cpu")
+        if word in ("cpu", host.name):
+            return host
+        if word in declared:
+            return NamedDevice(word)
+        known = {*self.devices, *devices.built_in_names(), *declared, host.name}
+        raise unknown("device on this server", word, sorted(known))
+
+
+def configure(
+    path: Path,
+    device_names: Sequence[str],
+    own: Mapping[str, Kernel],
+    measure: str | None,
+    cluster: str | None,
+) -> Configuration:
+    declared = {name for kernel in own.values() for name in kernel.devices}
+    found = [devices.find(name, declared) for name in device_names] or [environment.device(None)]
+    by_name = {device.name: device for device in found}
+    if len(by_name) < len(found):
+        raise InputError("two --device options describe the same chip")
+    if measure is not None:
+        command.split(measure)
+    return Configuration(path.absolute(), by_name, own, measure, cluster)
+
+
+def _refuse_free_text(work: Workload) -> None:
+    """An own kernel's text reaches its measure command, where it could be a path or an option."""
+    for name, value in work.fields.items():
+        is_declared = value == work.definition.field(name).default
+        if isinstance(value, str) and not is_declared and not _PLAIN_WORD.fullmatch(value):
+            raise InputError(
+                f"{work.kernel} field {name} is {shown(value)}; a server takes only one word of "
+                "letters, digits and _ + -"
+            )

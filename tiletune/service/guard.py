@@ -1,0 +1,127 @@
+"""What a request must pass before its body is read."""
+
+import base64
+import hashlib
+import hmac
+import ipaddress
+import re
+from functools import lru_cache
+from typing import Literal, NamedTuple, Self
+
+from starlette.responses import JSONResponse
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from tiletune import bounds
+from tiletune.errors import InputError
+
+TOKEN_VARIABLES = ("TILETUNE_TOKEN", "TILETUNE_READ_TOKEN")
+_READING_POSTS = frozenset(["/v1/lookup", "/v1/lookups", "/v1/excerpts", "/v1/misses"])
+_USUAL_BODY_BYTES = 2**20
+_BODY_BYTES = {
+    "/v1/seed": bounds.FILE_BYTES,
+    **dict.fromkeys(["/v1/jobs", "/v1/forget", "/v1/misses/clear"], 16 * 2**20),
+}
+
+Refusal = tuple[int, str]
+
+
+class Tokens(NamedTuple):
+    """Digests, which all have one length, and which no traceback could give away."""
+
+    write: bytes | None = None
+    read: bytes | None = None
+
+    @classmethod
+    def of(cls, write: str, read: str) -> Self:
+        given = write.strip(), read.strip()
+        for name, token in zip(TOKEN_VARIABLES, given, strict=True):
+            if not re.fullmatch(r"[!-~]*", token):
+                raise InputError(f"{name} may hold only printable ASCII, without spaces")
+        if given[0] and given[0] == given[1]:
+            raise InputError(f"{' and '.join(TOKEN_VARIABLES)} are equal, so readers could write")
+        return cls(*(_digest(token.encode()) if token else None for token in given))
+
+    def grant(self, authorization: bytes) -> Literal["write", "read"] | None:
+        presented = _digest(_token_in(authorization))
+        writes, reads = (hmac.compare_digest(presented, token or b"") for token in self)
+        return "write" if writes else "read" if reads else None
+
+
+class Guard:
+    def __init__(self, app: ASGIApp, tokens: Tokens) -> None:
+        self._app, self._tokens = app, tokens
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "http":
+            method, path, headers = scope["method"], scope["path"], dict(scope["headers"])
+            refusal = (
+                self._foreign_page(headers)
+                or self._unauthorised(method, path, headers)
+                or _unfit_body(method, path, headers)
+            )
+            if refusal:
+                status, message = refusal
+                # A browser then asks for a password, which is the token.
+                challenge = {"WWW-Authenticate": 'Basic realm="tiletune"'} if status == 401 else {}
+                await JSONResponse({"error": message}, status, challenge)(scope, receive, send)
+                return
+        await self._app(scope, receive, send)
+
+    def _foreign_page(self, headers: dict[bytes, bytes]) -> Refusal | None:
+        host, origin = headers.get(b"host", b"").lower(), headers.get(b"origin")
+        if origin is not None and origin.lower().partition(b"://")[2] != (host or None):
+            return 403, "a page from another origin may not use this server"
+        # A page whose own name was rebound to this machine has a matching origin, but no token.
+        if not any(self._tokens) and not _names_this_machine(host):
+            return 403, "without a token, this server answers only as localhost or 127.0.0.1"
+        return None
+
+    def _unauthorised(self, method: str, path: str, headers: dict[bytes, bytes]) -> Refusal | None:
+        if not any(self._tokens) or path == "/healthz":
+            return None
+        granted = self._tokens.grant(headers.get(b"authorization", b""))
+        if granted is None:
+            return 401, "the token is missing or wrong. Set TILETUNE_TOKEN"
+        only_reads = method in ("GET", "HEAD") or (method == "POST" and path in _READING_POSTS)
+        if granted == "read" and not only_reads:
+            return 403, "this token may only read. Set TILETUNE_TOKEN to the write token"
+        return None
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return host.lower() == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False
+
+
+def _unfit_body(method: str, path: str, headers: dict[bytes, bytes]) -> Refusal | None:
+    if b"transfer-encoding" in headers:
+        return 411, "send the body with a Content-Length"
+    length, limit = int(headers.get(b"content-length", 0)), _BODY_BYTES.get(path, _USUAL_BODY_BYTES)
+    if length > limit:
+        return 413, f"the body is over the limit of {limit // 2**20} MiB"
+    # A form on any web page can post the other types, unasked.
+    kind = headers.get(b"content-type", b"").partition(b";")[0].strip().lower()
+    if length and method in ("POST", "PUT") and kind != b"application/json":
+        return 415, "send the body with Content-Type: application/json"
+    return None
+
+
+@lru_cache(maxsize=16)
+def _names_this_machine(host: bytes) -> bool:
+    return is_loopback(re.sub(r":\d+$", "", host.decode("latin-1")).strip("[]"))
+
+
+def _token_in(authorization: bytes) -> bytes:
+    scheme, _, credentials = authorization.partition(b" ")
+    if scheme.lower() != b"basic":
+        return credentials.strip() if scheme.lower() == b"bearer" else b""
+    try:
+        return base64.b64decode(credentials).partition(b":")[2]
+    except ValueError:
+        return b""
+
+
+def _digest(token: bytes) -> bytes:
+    return hashlib.sha256(token).digest()

@@ -1,0 +1,110 @@
+"""Answering lookups on the event loop itself, where a thread hop would cost more than they do."""
+
+import asyncio
+import sqlite3
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+from pydantic_core import to_json
+
+from tiletune import kernels
+from tiletune.errors import InputError, RepositoryError, TuningError
+from tiletune.formats.akg.key import typed_key
+from tiletune.formats.request import Request
+from tiletune.repository.lookup import lookup
+from tiletune.repository.records import Miss
+from tiletune.repository.store import Store
+from tiletune.service.configuration import Configuration
+from tiletune.service.models import Lookup
+from tiletune.tuner.outcome import Outcome
+
+_TURN_S = 0.004  # then other requests get theirs, and a writer the lock
+_QUICK_BYTES = 1024  # a longer request holds a large graph
+_CACHE_BYTES = 128 * 2**20
+
+
+class Answered(NamedTuple):
+    json: bytes
+    match: str
+    """Or `error`."""
+    miss: Miss | None = None
+
+
+class _ImpatientStore(Store):
+    """Fails at once if a writer holds the file, where waiting would stall the event loop."""
+
+    def _open(self) -> sqlite3.Connection | None:
+        opened = super()._open()
+        if opened is not None:
+            opened.execute("PRAGMA busy_timeout = 0")
+        return opened
+
+    def version(self) -> object:
+        """Changes with each commit of anyone, and when the file is swapped for another."""
+        return self.select("PRAGMA data_version"), self._connection()
+
+
+class Lookups:
+    def __init__(
+        self, configuration: Configuration, store: Store, on_miss: Callable[[Miss], None]
+    ) -> None:
+        self._configuration, self._patient, self._on_miss = configuration, store, on_miss
+        self._impatient = _ImpatientStore(store.path)
+        self._threads = ThreadPoolExecutor(4)
+        self._cache: dict[bytes, Answered] = {}
+        self._cache_bytes = 0
+        self._version: object = None
+
+    async def answer(self, items: Sequence[Lookup]) -> list[Answered]:
+        answers: list[Answered] = []
+        while len(answers) < len(items):
+            before = len(answers)
+            if before:
+                await asyncio.sleep(0)
+            self._take_turn(items, answers)
+            if len(answers) == before:
+                slow = self._threads.submit(self._answer, self._patient, items[before])
+                answers.append(await asyncio.wrap_future(slow))
+        for answered in answers:
+            if answered.miss is not None:
+                self._on_miss(answered.miss)
+        return answers
+
+    def _take_turn(self, items: Sequence[Lookup], answers: list[Answered]) -> None:
+        """Adds answers until its time is up, or the next one could take long."""
+        store, deadline = self._impatient, time.perf_counter() + _TURN_S
+        try:
+            with store.snapshot():
+                version = store.version()
+                if version != self._version or self._cache_bytes > _CACHE_BYTES:
+                    self._cache, self._cache_bytes, self._version = {}, 0, version
+                for item in items[len(answers) :]:
+                    text = to_json(item)
+                    answered = self._cache.get(text)
+                    if answered is None:
+                        # An own kernel may search for its default, and its sources may change.
+                        if len(text) > _QUICK_BYTES or item.kernel not in kernels.NAMES:
+                            return
+                        answered = self._cache[text] = self._answer(store, item)
+                        self._cache_bytes += len(text) + len(answered.json)
+                    answers.append(answered)
+                    if time.perf_counter() > deadline:
+                        return
+        except RepositoryError:
+            return  # a thread waits for the lock, or meets the same fault and reports it
+
+    def _answer(self, store: Store, item: Lookup) -> Answered:
+        try:
+            device = self._configuration.device(item.device)
+            work = self._configuration.workload(item.kernel, item.workload)
+            key = item.akg_key.key() if item.akg_key else typed_key(work)
+            answer = lookup(store, work.definition.space(work, device), key)
+            row = Outcome(Request(work, None, key), device.name, answer).as_json()
+        except (InputError, TuningError) as error:
+            return Answered(to_json({"error": str(error)}), "error")
+        if answer.match == "exact":
+            return Answered(to_json(row), "exact")
+        miss = Miss(device.name, work.kernel, dict(work.fields), key)
+        return Answered(to_json(row), str(answer.match), miss)

@@ -1,0 +1,152 @@
+"""The bodies of requests and answers. An unknown field is refused, never ignored."""
+
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from tiletune import bounds
+from tiletune.formats.akg.key import Key
+from tiletune.repository import excerpts
+from tiletune.repository.answer import Match
+from tiletune.repository.jobs import JOB_WORKLOADS, State
+from tiletune.repository.records import Evidence
+from tiletune.tuner.outcome import Status
+
+LOOKUP_BATCH = 1000
+
+Name = Annotated[str, Field(max_length=256)]
+Text = Annotated[str, Field(max_length=bounds.EXPRESSION_CHARS)]
+Count = Annotated[int, Field(ge=1, le=bounds.SIZE)]
+Shape = Annotated[list[int], Field(max_length=bounds.RANK)]
+Fields = Annotated[
+    dict[Name, int | bool | float | Text | Shape],
+    Field(max_length=bounds.GRAPH_OPS, examples=[{"m": 512, "k": 4096, "n": 4096}]),
+]
+
+
+class Body(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
+
+
+class AkgKey(Body):
+    compute: Text
+    shape: Text
+    dtype: Text
+
+    def key(self) -> Key:
+        return Key(self.compute, self.shape, self.dtype)
+
+
+class Work(Body):
+    kernel: Name = Field(examples=["matmul"])
+    workload: Fields
+    akg_key: AkgKey | None = Field(None, description="Else the key that the fields imply.")
+
+
+class Lookup(Work):
+    device: Name | None = Field(None, description="Else the server's default device.")
+
+
+class Lookups(Body):
+    lookups: list[Lookup] = Field(max_length=LOOKUP_BATCH)
+
+
+class Stored(Body):
+    """A workload on a device, with all its fields, as records are filed."""
+
+    device: Name
+    kernel: Name
+    workload: Fields
+
+
+class Question(Stored):
+    part: excerpts.Part
+    akg_key: AkgKey | None = None
+    size_fields: list[Name] = Field([], max_length=bounds.GRAPH_OPS)
+
+
+class Questions(Body):
+    questions: list[Question] = Field(max_length=excerpts.BATCH)
+
+
+class Forget(Body):
+    records: list[Stored] = Field([], max_length=bounds.SWEEP)
+    seeded_for: Name | None = Field(None, description="A device whose AKG entries are dropped.")
+
+
+class Use(Body):
+    """A workload's place in a model. A measuring job spends its budget where the time is."""
+
+    layer: Name
+    tokens: Count
+    per_step: Count
+
+
+class JobWork(Work):
+    use: Use | None = None
+
+
+class Order(Body):
+    workloads: list[JobWork] = Field(min_length=1, max_length=JOB_WORKLOADS)
+    device: Name | None = Field(None, description="Else the server's default device.")
+    device_fingerprint: Name | None = Field(
+        None, description="Refuses the job unless the server describes the device in this way."
+    )
+    strategy: Name | None = None
+    trials: int | None = None
+    time_limit_s: float | None = None
+    seed: int = 0
+    timeout_s: float | None = None
+    replace: bool = False
+
+
+class Problem(BaseModel):
+    error: str
+
+
+class Answer(BaseModel):
+    """As `tiletune query --json` prints it."""
+
+    model_config = ConfigDict(extra="allow")
+    kernel: str
+    workload: dict[str, Any]
+    device: str
+    config: dict[str, Any]
+    plan: dict[str, Any] | None
+    time_us: float | None
+    default_time_us: float | None
+    evidence: Evidence | None
+    match: Match
+    akg_key: AkgKey | None
+
+
+class Answers(BaseModel):
+    answers: list[Answer | Problem]
+
+
+class RecordPage(BaseModel):
+    records: list[Answer]
+    next: str | None = Field(description="Pass it as `after` for the next page.")
+
+
+class Result(BaseModel):
+    status: Status
+    reason: str | None
+
+
+class Job(BaseModel):
+    id: int
+    state: State
+    device: str
+    label: str
+    done: int
+    total: int
+    detail: str | None
+    error: str | None
+    submitted_at: str
+    ended_at: str | None
+    results: list[Result] | None = Field(description="One a workload, once all are through.")
+
+
+class Jobs(BaseModel):
+    jobs: list[Job]

@@ -1,0 +1,76 @@
+"""A job as it is submitted and stored, and the `Job` that it stands for."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from tiletune.devices.base import Device
+from tiletune.errors import InputError
+from tiletune.files import blamed_on
+from tiletune.formats.akg.key import Key, typed_key
+from tiletune.formats.request import Request, Use
+from tiletune.kernels.space import Space
+from tiletune.repository.store import Store
+from tiletune.service.configuration import Configuration
+from tiletune.tuner.job import Job
+from tiletune.tuner.outcome import open_space
+from tiletune.tuner.remote import workload_json
+from tiletune.tuner.settings import Settings
+
+_BUDGET = [field.name for field in dataclasses.fields(Settings) if field.name != "measure"]
+_LABEL_CHARS = 200
+
+
+class Checked(NamedTuple):
+    """What the queue stores."""
+
+    order: dict[str, Any]
+    """In one canonical spelling, so that equal orders share a job."""
+    label: str
+    measured: bool
+
+
+def read_job(configuration: Configuration, store: Store, order: Mapping[str, Any]) -> Job:
+    """Raises `InputError` if this server cannot run the order."""
+    device = configuration.device(order.get("device"))
+    if order.get("device_fingerprint") not in (None, device.fingerprint):
+        raise InputError(
+            f"your description of {device.name} differs from the server's, and a request cannot "
+            "supply one. Give the file to tiletune serve --device"
+        )
+    requests = []
+    for position, item in enumerate(order["workloads"]):
+        with blamed_on(f"workloads[{position}]"):
+            requests.append(_request(configuration, item))
+    given = {name: order[name] for name in _BUDGET if order.get(name) is not None}
+    settings = Settings(**given, measure=_measure_command(configuration, device, requests))
+    return Job(store, device, requests, settings)
+
+
+def check(configuration: Configuration, store: Store, order: Mapping[str, Any]) -> Checked:
+    job = read_job(configuration, store, order)
+    canonical = {
+        "device": job.device.name,
+        "workloads": list(map(workload_json, job.requests)),
+        **{name: getattr(job.settings, name) for name in _BUDGET},
+    }
+    first, *others = job.requests
+    label = str(first.workload)[:_LABEL_CHARS] + f", and {len(others)} more" * bool(others)
+    return Checked(canonical, label, job.is_measured)
+
+
+def _request(configuration: Configuration, item: Mapping[str, Any]) -> Request:
+    work = configuration.workload(item["kernel"], item["workload"])
+    key, use = item.get("akg_key"), item.get("use")
+    return Request(work, None, Key(**key) if key else typed_key(work), use=use and Use(**use))
+
+
+def _measure_command(
+    configuration: Configuration, device: Device, requests: Sequence[Request]
+) -> str | None:
+    """Kernels that declare a command of their own keep it."""
+    if configuration.measure is None or device.name not in configuration.devices:
+        return None
+    spaces = (open_space(request, device) for request in requests)
+    is_needed = any(isinstance(one, Space) and one.measure_command() is None for one in spaces)
+    return configuration.measure if is_needed else None

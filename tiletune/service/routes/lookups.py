@@ -1,0 +1,78 @@
+"""Lookups, for any HTTP client and for tiletune's own."""
+
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+
+from fastapi import FastAPI, Response
+
+from tiletune.errors import InputError
+from tiletune.files import blamed_on
+from tiletune.kernels import fields
+from tiletune.kernels.base import canonical_json
+from tiletune.repository.excerpts import Question, excerpt
+from tiletune.repository.lookup import lookup
+from tiletune.repository.records import Miss, Subject
+from tiletune.service import models
+from tiletune.service.routes import JSON, json_response
+from tiletune.service.state import Service
+
+
+def add_routes(app: FastAPI, service: Service) -> None:
+    counted = service.metrics.lookups
+
+    @app.post("/v1/lookup", tags=["lookups"], response_model=models.Answer)
+    async def look_up(body: models.Lookup) -> Response:
+        """The config that a build would get. It never searches."""
+        (answered,) = await service.lookups.answer([body])
+        counted[answered.match].inc()
+        return Response(answered.json, 422 if answered.match == "error" else 200, media_type=JSON)
+
+    @app.post("/v1/lookups", tags=["lookups"], response_model=models.Answers)
+    async def look_up_many(body: models.Lookups) -> Response:
+        """Answers in the order asked. A bad workload gets an error in its place."""
+        answers = await service.lookups.answer(body.lookups)
+        for match, count in Counter(one.match for one in answers).items():
+            counted[match].inc(count)
+        joined = b",".join([one.json for one in answers])
+        return Response(b'{"answers":[%b]}' % joined, media_type=JSON)
+
+    @app.post("/v1/excerpts", tags=["lookups"])
+    async def read_excerpts(body: models.Questions) -> Response:
+        """The stored pieces that decide lookups, for a client that applies the rules itself."""
+        return await service.read(lambda: _excerpts(service, body.questions))
+
+
+def _excerpts(service: Service, asked: Sequence[models.Question]) -> Response:
+    excerpts = []
+    for item in asked:
+        question = _question(item)
+        found = excerpt(service.store, question)
+        excerpts.append(found.as_json())
+        if question.part == "record":
+            has_record = bool(found.contents.records)
+            service.metrics.client_lookups[has_record or found.seeded].inc()
+            if service.tunes_misses and not has_record:
+                _notice(service, item, question, found.seeded)
+    return json_response({"excerpts": excerpts})
+
+
+def _question(item: models.Question) -> Question:
+    names = tuple(dict.fromkeys(item.size_fields))
+    for name in names:
+        with blamed_on(f"size field {name!r}"):
+            value = item.workload.get(name)
+            if not isinstance(value, int | list):
+                raise InputError("the workload has no such size")
+            fields.shape(value)
+    subject = Subject(item.device, item.kernel, canonical_json(item.workload))
+    return Question(item.part, subject, item.akg_key.key() if item.akg_key else None, names)
+
+
+def _notice(service: Service, item: models.Question, question: Question, seeded: bool) -> None:
+    with suppress(InputError):  # a kernel or device that only the client knows
+        device = service.configuration.device(item.device)
+        work = service.configuration.workload(item.kernel, item.workload)
+        space, key = work.definition.space(work, device), question.akg_key
+        if not seeded or lookup(service.store, space, key, neighbours=False).match != "exact":
+            service.notice(Miss(device.name, work.kernel, dict(work.fields), key))

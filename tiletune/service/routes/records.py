@@ -1,0 +1,93 @@
+"""Listing and changing records, and the log of misses."""
+
+from typing import Annotated, Any
+
+from fastapi import Body, FastAPI, Query, Response
+
+from tiletune.errors import InputError
+from tiletune.kernels.base import canonical_json
+from tiletune.repository import archive
+from tiletune.repository.managing import Selection
+from tiletune.repository.records import Contents, Evidence, Subject
+from tiletune.service import misses, models, paging
+from tiletune.service.routes import json_response
+from tiletune.service.state import Service
+
+Archive = Annotated[
+    dict[str, Any],
+    Body(description="In the format of a JSON export.", examples=[{"version": 1}]),
+]
+
+
+def add_routes(app: FastAPI, service: Service) -> None:
+    configuration, store = service.configuration, service.store
+
+    @app.get("/v1/records", tags=["records"], response_model=models.RecordPage)
+    async def list_records(
+        device: models.Name | None = None,
+        kernel: models.Name | None = None,
+        field: Annotated[
+            list[models.Text] | None,
+            Query(max_length=64, description="As `m=1,16`. It needs a kernel."),
+        ] = None,
+        evidence: Evidence | None = None,
+        stale: bool = False,
+        pinned: bool = False,
+        limit: Annotated[int, Query(ge=1, le=1000)] = 100,
+        after: Annotated[str | None, Query(description="`next` of the page before.")] = None,
+    ) -> Response:
+        """The records that match, as `tiletune list --json` prints them."""
+        name, fields = paging.read_filter(configuration, kernel, field or [])
+        selection = Selection(name, fields, evidence, stale, pinned)
+        only = configuration.stored_name(device)
+        spaces = configuration.spaces()
+        return await service.read_much(
+            lambda: json_response(paging.page(store, spaces, only, selection, limit, after))
+        )
+
+    @app.put("/v1/records", tags=["records"])
+    async def overwrite_record(body: Archive) -> dict[str, int]:
+        """Stores one record in place of whatever is there, as `tiletune pin` does."""
+        contents = await service.read(lambda: archive.from_json(body))
+        if len(contents.records) != 1:
+            raise InputError(f"give one record, not {len(contents.records)}")
+        (record,) = contents.records
+        await service.write(lambda: store.writer().overwrite(record, contents.akg_keys))
+        return {"stored": 1}
+
+    @app.post("/v1/forget", tags=["records"])
+    async def forget(body: models.Forget) -> dict[str, int]:
+        """Drops records with their trials, or a device's seeded AKG entries."""
+        subjects = [Subject(r.device, r.kernel, canonical_json(r.workload)) for r in body.records]
+        count = await service.write(lambda: store.writer().forget(subjects))
+        if device := body.seeded_for:
+            count += await service.write(lambda: store.writer().forget_seeded(device))
+        return {"forgotten": count}
+
+    @app.get("/v1/devices", tags=["records"])
+    async def list_devices() -> dict[str, Any]:
+        """The server's default device, and those that have records or seeded entries."""
+        stored = await service.read_much(store.devices)
+        return {"default": configuration.device(None).name, "stored": stored}
+
+    @app.get("/v1/misses", tags=["misses"])
+    async def list_misses(device: models.Name | None = None) -> Response:
+        """The most frequent first, in the format of a JSON export."""
+        only = configuration.stored_name(device)
+        return await service.read_much(
+            lambda: json_response(archive.to_json(Contents(misses=store.misses(only))))
+        )
+
+    @app.post("/v1/misses", tags=["misses"])
+    async def log_misses(body: Archive) -> dict[str, int]:
+        """Counts each miss once. A read token will do, since builds send these."""
+        given = (await service.read(lambda: archive.from_json(body))).misses
+        once = [miss._replace(times=1) for miss in given]
+        return {"logged": await service.write(lambda: misses.log(store, once))}
+
+    @app.post("/v1/misses/clear", tags=["misses"])
+    async def clear_misses(body: Archive) -> dict[str, int]:
+        """Takes these misses out of the log."""
+        given = (await service.read_much(lambda: archive.from_json(body))).misses
+        await service.write(lambda: store.writer().clear_misses(given))
+        return {"cleared": len(given)}

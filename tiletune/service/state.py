@@ -1,0 +1,82 @@
+"""The parts of a running server."""
+
+import asyncio
+import tempfile
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from pathlib import Path
+from typing import TypeVar
+
+from tiletune.errors import warn
+from tiletune.repository.records import Contents, Miss
+from tiletune.repository.store import Store
+from tiletune.service.configuration import Configuration
+from tiletune.service.lookups import Lookups
+from tiletune.service.metrics import Metrics
+from tiletune.service.misses import MissTuner
+from tiletune.service.supervisor import Supervisor
+
+T = TypeVar("T")
+
+
+class Service:
+    """Threads are kept apart by their work, so that an export or a seed holds up no build."""
+
+    def __init__(self, configuration: Configuration, slots: int, tune_misses: bool) -> None:
+        self.configuration = configuration
+        self.store = store = Store(configuration.path)
+        self.metrics = Metrics()
+        self.lookups = Lookups(configuration, store, self.notice)
+        self._quick, self._bulk = ThreadPoolExecutor(4), ThreadPoolExecutor(2)
+        # SQLite has one writer anyway, and each writing thread first checks the whole file.
+        self._writing = ThreadPoolExecutor(1)
+        self._writing.submit(self._open_writer).result()
+        self._supervisor: Supervisor | None = None
+        self._misses: MissTuner | None = None
+        try:
+            self._supervisor = Supervisor(configuration, store, slots)
+        except OSError as error:
+            warn(f"{error.filename}: {error.strerror}. Lookups are served, and no job will run")
+        if tune_misses and self._supervisor:
+            self._misses = MissTuner(configuration, store, self._supervisor.wake)
+
+    @property
+    def tunes_misses(self) -> bool:
+        return self._misses is not None
+
+    def start(self) -> None:
+        for part in filter(None, (self._supervisor, self._misses)):
+            part.start()
+
+    def stop(self) -> None:
+        for part in filter(None, (self._misses, self._supervisor)):
+            part.stop()
+
+    def notice(self, miss: Miss) -> None:
+        if self._misses:
+            self._misses.notice(miss)
+
+    def wake_workers(self) -> None:
+        if self._supervisor:
+            self._supervisor.wake()
+
+    def contents(self, device: str | None = None) -> Contents:
+        """Read from a copy. A writer that waits for a long read holds up all lookups behind it."""
+        with tempfile.TemporaryDirectory() as folder:
+            with closing(Store(Path(folder, self.store.path.name))) as copy:
+                self.store.copy_to(copy.path)
+                return copy.contents(device)
+
+    async def read(self, step: Callable[[], T]) -> T:
+        return await asyncio.wrap_future(self._quick.submit(step))
+
+    async def read_much(self, step: Callable[[], T]) -> T:
+        return await asyncio.wrap_future(self._bulk.submit(step))
+
+    async def write(self, step: Callable[[], T]) -> T:
+        return await asyncio.wrap_future(self._writing.submit(step))
+
+    def _open_writer(self) -> None:
+        # Or a large seed would lock lookups out long before its commit.
+        self.store.writer().db.execute("PRAGMA cache_spill = OFF")

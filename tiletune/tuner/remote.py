@@ -1,0 +1,122 @@
+"""A tuning job that a server runs."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+from tiletune import devices
+from tiletune.devices.base import Device
+from tiletune.errors import InputError, TuningError, warn
+from tiletune.formats.request import Request
+from tiletune.kernels.space import Space
+from tiletune.repository.interface import AnyStore
+from tiletune.repository.jobs import JOB_WORKLOADS, JobStatus
+from tiletune.repository.lookup import lookup
+from tiletune.repository.store import Store
+from tiletune.tuner.job import Job, settled
+from tiletune.tuner.outcome import Outcome, open_space
+from tiletune.tuner.settings import Settings
+from tiletune.tuner.workers import Workers
+
+if TYPE_CHECKING:
+    from tiletune.repository.remote import RemoteStore
+
+_POLL_S = 0.5
+_RESTART_S = 60.0  # how long a server may be away while its job is followed
+
+
+def open_job(
+    store: AnyStore, device: Device, requests: Sequence[Request], settings: Settings
+) -> "Job | RemoteJob":
+    if isinstance(store, Store):
+        return Job(store, device, requests, settings)
+    from tiletune.repository.remote import RemoteStore
+
+    assert isinstance(store, RemoteStore)
+    return RemoteJob(store, device, requests, settings)
+
+
+class RemoteJob:
+    """Only workloads and budgets are sent. The outcomes are made here, as `Job` makes them."""
+
+    after_interrupt = "The server goes on; the same command follows it again. See tiletune jobs."
+
+    def __init__(
+        self, store: "RemoteStore", device: Device, requests: Sequence[Request], settings: Settings
+    ) -> None:
+        if settings.measure is not None:
+            raise InputError("a server takes no measure command. Give it to tiletune serve")
+        self.store, self.device, self.requests, self.settings = store, device, requests, settings
+        self.on_progress: Callable[[int, str], None] = lambda done, detail: None
+
+    def run(self, workers: Workers | None = None) -> Iterator[tuple[int, Outcome]]:
+        fit: list[tuple[int, Space]] = []
+        for position, request in enumerate(self.requests):
+            opened = open_space(request, self.device)
+            if isinstance(opened, Outcome):
+                yield position, opened
+            else:
+                fit.append((position, opened))
+        for start in range(0, len(fit), JOB_WORKLOADS):
+            part = fit[start : start + JOB_WORKLOADS]
+            job = self.store.jobs().submit(self._order(part))
+            results = self._follow(job, len(self.requests) - len(fit) + start)
+            yield from self._outcomes(part, results)
+
+    def _order(self, part: Sequence[tuple[int, Space]]) -> dict[str, Any]:
+        device, settings = self.device, self.settings
+        is_from_file = device != devices.named(device.name)
+        return {
+            "device": device.name,
+            "device_fingerprint": device.fingerprint if is_from_file else None,
+            "workloads": [workload_json(self.requests[position]) for position, _ in part],
+            **{name: value for name, value in vars(settings).items() if name != "measure"},
+        }
+
+    def _follow(self, job: JobStatus, done_before: int) -> Sequence[Any]:
+        while job.is_active:
+            detail = f"job {job.id} is queued" if job.state == "queued" else job.detail
+            self.on_progress(done_before + job.done, detail or "")
+            job = self._next_status(job.id)
+        if job.results is None:
+            raise TuningError(f"job {job.id} {f'failed: {job.error}' if job.error else job.state}")
+        return job.results
+
+    def _next_status(self, job: int) -> JobStatus:
+        from tiletune.repository.client import Unreachable
+
+        deadline = None
+        while True:
+            try:
+                return self.store.jobs().status(job, _POLL_S)
+            except Unreachable as error:
+                if deadline is None:
+                    deadline = time.monotonic() + _RESTART_S
+                    warn(f"{error}. Waiting up to {_RESTART_S:.0f} s for it")
+                if time.monotonic() > deadline:
+                    raise Unreachable(f"{error}. Job {job} goes on when it is back") from None
+                time.sleep(_POLL_S)
+
+    def _outcomes(
+        self, part: Sequence[tuple[int, Space]], results: Sequence[Any]
+    ) -> Iterator[tuple[int, Outcome]]:
+        asked = [(space, self.requests[position].akg_key) for position, space in part]
+        reader = self.store.reader(asked, neighbours=False)
+        for (position, space), result in zip(part, results, strict=True):
+            request, status, reason = self.requests[position], result["status"], result["reason"]
+            if status == "failed":
+                yield position, Outcome(request, self.device.name, None, status, reason)
+            else:
+                answer = lookup(reader, space, request.akg_key, neighbours=False)
+                yield position, settled(request, answer, status, reason)
+
+
+def workload_json(request: Request) -> dict[str, Any]:
+    """All of a request that tuning depends on."""
+    assert request.workload is not None
+    return {
+        "kernel": request.workload.kernel,
+        "workload": dict(request.workload.fields),
+        "akg_key": request.akg_key and request.akg_key._asdict(),
+        "use": request.use and request.use._asdict(),
+    }
