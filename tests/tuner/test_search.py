@@ -21,7 +21,7 @@ def logged(measure):
 
 
 def test_it_returns_the_callers_own_best_config():
-    best = tiletune.search(CONFIGS, bowl, trials=40)
+    best = tiletune.search(CONFIGS, bowl)
     assert best.config is CONFIGS[12 * 20 + 5]
     assert best.time_us == 5.0
 

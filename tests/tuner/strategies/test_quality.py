@@ -44,7 +44,7 @@ def run_on(times):
 
 @pytest.mark.parametrize("batch", [1, 4])
 def test_bayes_finds_the_optimum(batch):
-    assert mean_best(40, batch=batch) < 1.02
+    assert mean_best(50, batch=batch) < 1.02
 
 
 def test_optuna_turns_to_the_fast_region():

@@ -38,7 +38,7 @@ class Surrogate:
         )
         self._kernel = self._prior
         self._trust = np.full(len(opinions), _TRUST / max(len(opinions), 1))
-        self._initial_trust = self._trust
+        self._initial_trust: Array = self._trust
         self._rows: list[int] = []
         self._times: list[float] = []
         self._modelled: list[int] = []  # which trials the process has, in its order
