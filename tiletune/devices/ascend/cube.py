@@ -20,11 +20,11 @@ MAX_PITCH_ELEMENTS = 65535
 class CubeTiming:
     """The defaults describe Atlas A2. A device file overrides them in its `[cube]` table."""
 
-    launch_us: float = 5.0
+    launch_us: float = 5.2
     """Fitted; MODELING has 5 us per matrix op."""
-    core_launch_us: float = 0.0385
+    core_launch_us: float = 0.0255
     """Added for each core that is started. Fitted; ATT has 16 to 33 cycles."""
-    transfer_us: float = 0.146
+    transfer_us: float = 0.14
     """Fixed cost of a load or store. Fitted; MSKPP's curves give about 0.1."""
     multiply_cycles: float = 9.0
     """Fixed cost of a cube instruction. DEVKIT-MM, case 8."""
@@ -43,17 +43,19 @@ class CubeTiming:
     """L0C to GM. Fitted, up to INI's rate out of L0C; MSKPP measures 116 for a lone store."""
     unaligned_store_efficiency: float = 0.7
     """DEVKIT-GUIDE: 32-byte alignment reaches 70% of the rate."""
-    gm_efficiency: float = 0.882
+    gm_efficiency: float = 0.9
     """Share of the chip's GM bandwidth that a matmul's loads reach. Fitted."""
     l2_efficiency: float = 0.795
     """The same for L2. Fitted; DEVKIT-MM sustains 3.75 of about 5 TB/s."""
     contention_share: float = 0.05
     """Time lost when the cores and the memory system are equally busy. Set so that the model
     agrees best with the simulation."""
+    lockstep_share: float = 0.5
+    """How far the cores are in the same part of a load at once. Set in the same way."""
     warm_a_share: float = 0.6
     """An assumption about what starts in L2: A does if it is at most this share of L2, fading to
     none of it at twice the size. 0 is a cold start. A is usually the previous kernel's output."""
-    warm_b_share: float = 0.113
+    warm_b_share: float = 0.109
     """The same for B, which competes with other weights. Fitted to timings that use six
     weights in turn."""
 

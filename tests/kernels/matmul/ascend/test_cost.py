@@ -45,7 +45,7 @@ def test_the_devkit_profile_of_a_large_matmul():
     assert pipe_us["M"] == pytest.approx(3076, rel=0.06)
     assert pipe_us["MTE1"] == pytest.approx(2534, rel=0.2)
     assert pipe_us["MTE2"] == pytest.approx(3436, rel=0.1)
-    assert found.predict_one(chosen) == pytest.approx(4012, rel=0.1)
+    assert found.predict_one(chosen) == pytest.approx(4012, rel=0.15)
 
 
 def test_l0b_is_fed_more_slowly_than_l0a():

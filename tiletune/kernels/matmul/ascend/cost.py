@@ -44,7 +44,7 @@ def launch_time(
     task_us = _task_us(t, _step_load_us(p, t, misses.total_bytes / loaded_bytes))
     ends_us, drain_us = _ends_us(p, t, tasks, loaded_bytes, misses.first_round_bytes)
     core_us = busiest_core(task_us) + ends_us
-    memory_us = memory_time(p, loaded_bytes, misses.total_bytes)
+    memory_us = memory_time(p, loaded_bytes, misses.total_bytes) + _idle_us(p, t, tasks)
     together_us = _contend(core_us, memory_us + drain_us, chip.cube.contention_share)
     # A thin last round cannot use the whole memory system.
     before_last_round = (tasks - 1) // chip.cube_cores * chip.cube_cores
@@ -123,25 +123,38 @@ def _ends_us(
 ) -> tuple[Times, Times]:
     """What filling and draining the pipeline add to a core's tasks, and the work that follows
     the last load. Both are taken for a full tile."""
-    rates, cores = cube.memory_rates(p.chip), np.minimum(tasks, p.chip.cube_cores)
+    cores = np.minimum(tasks, p.chip.cube_cores)
     step_bytes, hit_us = t.step_bytes[:, 0, 0], t.step_load_us[:, 0, 0]
+    first_share = first_round_missed_bytes / (cores * total(t.steps, step_bytes))
+    first_us = np.maximum(*_load_us(p, hit_us[0], step_bytes[0], first_share, cores))
+    own_us, shared_us = _load_us(p, hit_us, step_bytes, traffic.cold_bytes(p) / loaded_bytes, cores)
+
     compute_us = t.slices.step_us[:, 0, 0]
     first_slice_us = np.minimum(t.slices.feed_us[0, 0, 0, 0], t.slices.multiply_us[0, 0, 0, 0])
-
-    def load_us(miss_share: Any) -> tuple[Any, Any]:
-        """On an idle chip, and with all cores loading at once."""
-        alone_us = hit_us + step_bytes * (miss_share / rates.core_miss_bytes_per_us)
-        byte_us = 1 / rates.l2_bytes_per_us + miss_share * _miss_us_per_byte(rates)
-        return alone_us, np.maximum(alone_us, step_bytes * (cores * byte_us))
-
-    _, first_us = load_us(first_round_missed_bytes / (cores * total(t.steps, step_bytes)))
-    alone_us, crowded_us = load_us(traffic.cold_bytes(p) / loaded_bytes)
     finish_us = compute_us[1] + t.store_us[0, 0]
     # The last task has no next one to load for.
-    ends_us = first_us[0] + first_slice_us + np.minimum(finish_us - alone_us[0], 0.0)
+    ends_us = first_us + first_slice_us + np.minimum(finish_us - own_us[0], 0.0)
     # A short last load can end while the step before it is still being multiplied.
-    unfinished_us = np.maximum(compute_us[0] - crowded_us[1], 0.0) * (t.steps > 1)
-    return np.maximum(ends_us, 0.0), unfinished_us + first_slice_us + finish_us
+    unfinished_us = np.maximum(compute_us[0] - np.maximum(own_us[1], shared_us[1]), 0.0)
+    return np.maximum(ends_us, 0.0), unfinished_us * (t.steps > 1) + first_slice_us + finish_us
+
+
+def _idle_us(p: Problem, t: TaskTimes, tasks: Times) -> Any:
+    """How long the memory system waits for cores that are all in the same slow part of a load,
+    such as the fixed cost of fetching a few rows of A."""
+    cores, loads = np.minimum(tasks, p.chip.cube_cores), tasks * t.steps
+    miss_share = np.array(traffic.cold_inputs(p))[:, None] / (t.operand_bytes * loads)
+    alone_us, shared_us = _load_us(p, t.operand_load_us, t.operand_bytes, miss_share, cores)
+    idle_us = np.maximum(alone_us - shared_us, 0.0)
+    return (idle_us[0] + idle_us[1]) * (loads / cores * p.chip.cube.lockstep_share)
+
+
+def _load_us(p: Problem, hit_us: Any, size_bytes: Any, miss_share: Any, cores: Any) -> Any:
+    """One load's own time, and the memory system's time when all cores make such a load."""
+    rates = cube.memory_rates(p.chip)
+    byte_us = 1 / rates.l2_bytes_per_us + miss_share * _miss_us_per_byte(rates)
+    own_us = hit_us + size_bytes * (miss_share / rates.core_miss_bytes_per_us)
+    return own_us, size_bytes * (cores * byte_us)
 
 
 def _miss_us_per_byte(rates: cube.MemoryRates) -> float:

@@ -31,6 +31,9 @@ class TaskTimes(NamedTuple):
     step_bytes: Times
     step_load_us: Times
     """MTE2, on an idle chip and with every load hitting L2."""
+    operand_bytes: Times
+    operand_load_us: Times
+    """The same for a full step of a full tile, indexed [A or B, config]."""
     slices: Slices
     store_us: Times
 
@@ -60,12 +63,16 @@ def task_times(p: Problem, m0: Any, k0: Any, n0: Any) -> TaskTimes:
     a_us, b_us, out_us = transfer_us_per_byte(p, rows[0], depths[0], columns[0])
     rows, depths, steps = rows[:, None], depths[:, None, None], depth_counts[0] + 1
     depth_bytes = depths * float(element_bytes)
-    fixed_us = (2 + p.bias / steps) * chip.cube.transfer_us
+    fixed_us = (1 + p.bias / 2 / steps) * chip.cube.transfer_us
+    a_bytes, b_bytes = rows * depth_bytes, columns * depth_bytes
+    a_load_us, b_load_us = a_bytes * a_us + fixed_us, b_bytes * b_us + fixed_us
     return TaskTimes(
         tiles=p.batch * row_counts[:, None] * column_counts,
         steps=steps,
-        step_bytes=(rows + columns) * depth_bytes,
-        step_load_us=(rows * a_us + columns * b_us) * depth_bytes + fixed_us,
+        step_bytes=a_bytes + b_bytes,
+        step_load_us=a_load_us + b_load_us,
+        operand_bytes=np.array([a_bytes[0, 0, 0], b_bytes[0, 0, 0]]),
+        operand_load_us=np.array([a_load_us[0, 0, 0], b_load_us[0, 0, 0]]),
         slices=_slices(
             p, round_up(rows, BLOCK), round_up(depths, p.k_block), round_up(columns, BLOCK)
         ),

@@ -7,6 +7,9 @@ import numpy as np
 from tiletune.kernels.limits import Columns, Times
 from tiletune.kernels.matmul.ascend.problem import Problem
 
+# Cores drift apart, so the loss of reuse sets in over this range of footprints, relative to L2.
+_CLIFF_WIDTH = 0.3
+
 
 class Misses(NamedTuple):
     """Bytes fetched from GM, per config."""
@@ -32,9 +35,15 @@ def loaded_bytes(p: Problem, m_loop: Any, n_loop: Any) -> Any:
     return float(p.a_bytes) * n_loop + float(p.b_bytes) * m_loop
 
 
+def cold_inputs(p: Problem) -> tuple[float, float]:
+    """The bytes of A and of B that start in GM."""
+    warm_a, warm_b = warm_shares(p)
+    return p.a_bytes * (1 - warm_a), p.b_bytes * (1 - warm_b)
+
+
 def cold_bytes(p: Problem) -> float:
     """The misses that no order of tiles avoids."""
-    return sum(_cold_inputs(p))
+    return sum(cold_inputs(p))
 
 
 def written_back_bytes(p: Problem) -> float:
@@ -54,7 +63,7 @@ def misses(p: Problem, c: Columns) -> Misses:
     height = np.minimum(np.maximum(c["swizzlCount"], cores / along), across)
     band_share, rounds_per_band = height / across, height * along / cores
 
-    cold_a, cold_b = _cold_inputs(p)
+    cold_a, cold_b = cold_inputs(p)
     cold_held, cold_swept = np.array([[cold_a, cold_b], [cold_b, cold_a]])[:, direction] / p.batch
     first_round = np.maximum(
         cold_held * band_share + cold_swept / np.maximum(rounds_per_band, 1.0),
@@ -78,18 +87,13 @@ def _fetched_again(p: Problem, direction: Any, band_share: Any, rounds_per_band:
     band_held, band_output = held * band_share, p.out_bytes / p.batch * band_share
     # Tasks go through K in the same order, so LRU keeps all of a round for the next, or none.
     round_bytes = band_held + (swept + band_output) / rounds_per_band
-    overflows = round_bytes > l2_bytes
+    lost = np.minimum(np.maximum((round_bytes / l2_bytes - 1) / _CLIFF_WIDTH + 0.5, 0.0), 1.0)
     # The next band runs backwards, and finds the end of the sweep still in L2.
     kept = np.minimum(np.maximum(l2_bytes - 2 * band_held, 0.0) / (swept + 2 * band_output), 1.0)
     later_bands = np.ceil(1 / band_share - 1e-9) - 1  # a whole number must not round up
-    return held * (rounds_per_band - 1) * overflows + swept * later_bands * (1 - kept * ~overflows)
+    return held * (rounds_per_band - 1) * lost + swept * later_bands * (1 - kept * (1 - lost))
 
 
 def _fits_l2(p: Problem) -> bool:
     """Whether one product fits whole, so that nothing is fetched twice."""
     return p.a_bytes + p.b_bytes + p.out_bytes <= p.batch * p.chip.l2_bytes
-
-
-def _cold_inputs(p: Problem) -> tuple[float, float]:
-    warm_a, warm_b = warm_shares(p)
-    return p.a_bytes * (1 - warm_a), p.b_bytes * (1 - warm_b)
