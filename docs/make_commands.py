@@ -28,7 +28,7 @@ for your shell.
 |---|---|
 | `TILETUNE_DB` | The repository, if `--db` is not given |
 | `TILETUNE_DEVICE` | The device, if neither `--device` nor a description names one |
-| `TILETUNE_KERNELS` | [Your kernels'](own-kernels.md) files, separated as in `PATH`, to use them by name |
+| `TILETUNE_KERNELS` | [Kernel files](own-kernels.md) to use by name, separated as in `PATH` |
 | `TILETUNE_LOG_MISSES` | `1` makes every build [log its misses](repository.md#misses) |
 | `TILETUNE_TOKEN` | The token for a [server](service.md) |
 | `TILETUNE_THREADS`, `CC` | Threads and compiler of the [CPU device](cpu.md) |
