@@ -4,7 +4,8 @@
 
 Runs once on one thread and once on all cores, and prints Markdown. Every contender gets the same
 threads: NumPy takes the faster of one call and of its rows spread over a thread pool. All of them
-allocate their result. They take turns, and each time is the fastest of the calls.
+allocate their result. They take turns, and each time is the fastest of the calls: on one
+thread its CPU time, which other programs disturb less, and on more the time that passed.
 """
 
 import argparse
@@ -143,7 +144,8 @@ int read_all(const float *data, float *sums) {
 """
 
 
-def fastest_us(contenders, seconds=1.0, clock=time.perf_counter):
+def fastest_us(contenders, seconds=1.0):
+    clock = time.thread_time if cpu.host().threads == 1 else time.perf_counter
     best = dict.fromkeys(contenders, math.inf)
     stop, rounds = time.perf_counter() + seconds, 0
     while rounds < 3 or time.perf_counter() < stop:

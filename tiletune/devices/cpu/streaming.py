@@ -23,6 +23,7 @@ _L2_BYTES_PER_US = 70_000
 _L3_BYTES_PER_US = 45_000
 _MEMORY_BYTES_PER_US = 18_000
 _CORES_TO_FILL_MEMORY = 8
+_PAGE_BYTES = 4096
 
 
 def vector_us(instructions: Any) -> Any:
@@ -49,9 +50,11 @@ def can_stream(device: CpuDevice) -> bool:
 
 
 def aligned_empty(shape: Sequence[int], dtype: DTypeLike = np.float32) -> NDArray[Any]:
-    """An array that starts on a cache line, as stores that bypass the caches need."""
-    spare = np.empty(math.prod(shape) * np.dtype(dtype).itemsize + 64, np.uint8)
-    return np.ndarray(shape, dtype, spare, -spare.ctypes.data % 64)
+    """An array that starts on a page. Stores that bypass the caches need whole lines; and a load
+    waits for recent stores to the same place in any page, so results must not lie just ahead of
+    NumPy's large arrays, which start 16 bytes into one."""
+    spare = np.empty(math.prod(shape) * np.dtype(dtype).itemsize + _PAGE_BYTES, np.uint8)
+    return np.ndarray(shape, dtype, spare, -spare.ctypes.data % _PAGE_BYTES)
 
 
 def workers(device: CpuDevice, moved_bytes: float, instructions: float = 0) -> int:
