@@ -42,7 +42,7 @@ def _packed(p: Problem, device: CpuDevice) -> _Rows:
     for mr, nr in _register_tiles(p, device):
         widths = _shares(p.n, (64, 128, 256, 512, 1024, 2048), nr, device.threads)
         useful = [(k0, n0) for k0 in depths for n0 in widths if k0 * n0 <= block_floats * 0.6]
-        least = min(block_floats // 32, max((k0 * n0 for k0, n0 in useful), default=0) // 4)
+        least = min(block_floats // 16, max((k0 * n0 for k0, n0 in useful), default=0) // 4)
         blocks = [(k0, n0) for k0, n0 in useful if k0 * n0 >= least] or [(depths[0], nr)]
         heights = _shares(p.m, (256, 1024) if device.threads > 1 else (1024,), mr, device.threads)
         choices = product(heights, blocks, _a_packing(p, mr), _prefetching(p, device))

@@ -4,7 +4,7 @@ Cache sizes, vector width and threads come from the device. The rates are those 
 core (AMD Zen 4), fitted to measured configs on shapes that the benchmarks do not use.
 """
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -19,45 +19,28 @@ _PAGE_BYTES = 4096
 _FMA_LATENCY = 4
 
 
-class Rates(NamedTuple):
-    """Cycles, unless the name says otherwise."""
+# Cycles to move a byte one level up, and the share of each cache that a kernel can count on.
+_L2_BYTE, _L3_BYTE, _MEMORY_BYTE = 0.028, 0.045, 0.15
+_L1_ROOM_SHARE, _L2_ROOM_SHARE, _L3_ROOM_SHARE = 0.8, 0.7, 0.3
 
-    l2_byte: float = 0.071
-    l3_byte: float = 0.072
-    memory_byte: float = 0.15
-    l1_room_share: float = 0.78
-    l2_room_share: float = 0.74
-    l3_room_share: float = 0.39
-    overlap_share: float = 0.15
-    """Of the shorter of two activities that run side by side, what still adds to the time."""
-    unaligned_factor: float = 2.8
-    register_tile: float = 30
-    sum_stored: float = 4.1
-    sum_reduced: float = 56
-    vector_copied: float = 6.5
-    vector_transposed: float = 18
-    a_piece_copied: float = 18
-    line_fetched: float = 0.34
-    restart_bytes: float = 210
-    """What the hardware's prefetcher could have read in the time it takes to find a new run."""
-    fetched_restart_bytes: float = 830
-    streams: float = 10
-    """How many runs it follows at once."""
-    page_step: float = 1.2
-    unfetched_memory_factor: float = 1.2
-    spill_factor: float = 11
-    conflict_factor: float = 0.34
-    a_share: float = 0.49
-    c_share: float = 0.24
-    """Of the time to read A and to update C, what is not hidden behind arithmetic."""
-    task: float = 320
-    call: float = 3100
-    handover: float = 4000
-    straggling_share: float = 0.1
-    """Of one task, what threads of uneven speed add at the end."""
+# Cycles for each of these.
+_CALL, _HANDOVER, _TASK, _REGISTER_TILE = 2500, 4000, 330, 8
+_SUM_STORED, _SUM_REDUCED = 6.5, 3
+_VECTOR_COPIED, _VECTOR_TRANSPOSED, _A_PIECE_COPIED = 11, 13, 14
+_LINE_FETCHED = 0.4
 
+# The hardware's prefetcher follows a few runs of memory at once, and is slow to find a new one.
+_STREAMS = 8
+_RESTART_BYTES = 330  # could have been read in that time
+_EXTRA_STREAMS_SHARE = 0.18  # of the time to read, for each doubling of the runs past those few
+_PAGE_STEP = 0.75  # cycles in each step, likewise
 
-RATES = Rates()
+# Slow-downs, against the plain rate of the level concerned.
+_UNALIGNED_FACTOR, _UNFETCHED_MEMORY_FACTOR, _CONFLICT_FACTOR, _SPILL_FACTOR = 1.7, 1.2, 0.7, 15
+
+# What is not hidden behind other work.
+_OVERLAP_SHARE, _A_SHARE, _C_SHARE = 0.65, 0.75, 0.35
+_STRAGGLING_SHARE = 0.05  # of one task: what threads of uneven speed add at the end
 
 
 def cost_us(problem: Problem, device: CpuDevice, columns: Columns) -> Times:
@@ -84,8 +67,8 @@ class _Model:
         self.threads = np.minimum(self.tasks, device.threads)
         self.b_bytes = FLOAT_BYTES * k * n
         self.block_bytes = FLOAT_BYTES * self.k0 * np.where(self.is_dot, self.nr, self.n0)
-        self.l1_bytes = RATES.l1_room_share * device.l1_bytes
-        self.l2_bytes = RATES.l2_room_share * device.l2_bytes
+        self.l1_bytes = _L1_ROOM_SHARE * device.l1_bytes
+        self.l2_bytes = _L2_ROOM_SHARE * device.l2_bytes
 
     def cycles(self) -> Times:
         p, threads = self.p, self.threads
@@ -96,9 +79,9 @@ class _Model:
         busiest_share = np.minimum(
             np.ceil(self.tasks / threads) * task_share, (1 - task_share) / threads + task_share
         )
-        busiest_share += (threads > 1) * RATES.straggling_share * task_share
-        work = p.batch * one + self.tasks * RATES.task
-        cycles: Times = work * busiest_share + RATES.call + (threads > 1) * RATES.handover
+        busiest_share += (threads > 1) * _STRAGGLING_SHARE * task_share
+        work = p.batch * one + self.tasks * _TASK
+        cycles: Times = work * busiest_share + _CALL + (threads > 1) * _HANDOVER
         return cycles
 
     def arithmetic(self) -> Any:
@@ -111,24 +94,25 @@ class _Model:
         multiplying = steps * np.maximum(per_vector * self.m * across, _FMA_LATENCY * tiles)
 
         a_loads, b_loads = steps * self.m * self.column_panels, steps * across * self.row_panels
-        a_cost = np.where(dot & (self.packs_a == 0), RATES.unaligned_factor, 1)
-        b_cost = np.where(self.packs_b, 1, RATES.unaligned_factor)
+        a_cost = np.where(dot & (self.packs_a == 0), _UNALIGNED_FACTOR, 1)
+        b_cost = np.where(self.packs_b, 1, _UNALIGNED_FACTOR)
         loading = per_vector * (a_loads * a_cost + b_loads * b_cost)
 
         a_bytes = FLOAT_BYTES * self.k0 * self.m0
         a_misses = dot * a_loads * _excess(a_bytes + self.block_bytes, self.l1_bytes)
-        b_misses = b_loads * _excess(self.block_bytes, self.l1_bytes)
-        from_l2 = (a_misses + b_misses) * FLOAT_BYTES * lanes * RATES.l2_byte
-        per_sum = np.where(dot, RATES.sum_reduced, RATES.sum_stored)
-        ends = self.passes * (tiles * RATES.register_tile + self.m * across * per_sum)
+        b_again = b_loads * (1 - self.m_tiles / self.row_panels)
+        b_misses = b_again * _excess(self.block_bytes, self.l1_bytes)
+        from_l2 = (a_misses + b_misses) * FLOAT_BYTES * lanes * _L2_BYTE
+        per_sum = np.where(dot, _SUM_REDUCED, _SUM_STORED)
+        ends = self.passes * (tiles * _REGISTER_TILE + self.m * across * per_sum)
         waiting = _together(loading, from_l2) + self.conflicts(a_loads, b_loads)
-        return _together(multiplying, waiting) + ends + self.spills() + self.strides(tiles)
+        striding = self.k * tiles * self.stream_doublings() * _PAGE_STEP
+        return _together(multiplying, waiting) + ends + striding + self.spills()
 
-    def strides(self, tiles: Any) -> Any:
+    def stream_doublings(self) -> Any:
         """In place, each step goes to another row of B. The more pages, the slower that is."""
         pages = self.k0 * min(FLOAT_BYTES * self.n / _PAGE_BYTES, 1)
-        doublings = np.log2(np.maximum(pages / RATES.streams, 1))
-        return self.is_in_place * self.k * tiles * doublings * RATES.page_step
+        return self.is_in_place * np.log2(np.maximum(pages / _STREAMS, 1))
 
     def conflicts(self, a_loads: Any, b_loads: Any) -> Any:
         """Rows read side by side in place evict each other from L1 if they share few sets."""
@@ -138,7 +122,7 @@ class _Model:
         misses = (1 - self.packs_a) * a_loads * _excess(a_lines, a_room)
         b_room = lines * _usable(self.device.l1_bytes, 0, p.k)
         misses += self.is_dot * b_loads * _excess(self.nr, b_room)
-        return misses * _LINE_BYTES * RATES.l2_byte * RATES.conflict_factor
+        return misses * _LINE_BYTES * _L2_BYTE * _CONFLICT_FACTOR
 
     def spills(self) -> Any:
         """Each row panel after the first reads B's block again, from L3 if L2 cannot hold it."""
@@ -146,7 +130,7 @@ class _Model:
         held = np.where(self.is_dot, FLOAT_BYTES * self.k0 * self.m0, self.block_bytes)
         spilled = _excess(held, self.l2_bytes * usable)
         again = self.b_bytes * (self.row_panels - self.m_tiles)
-        return again * spilled * RATES.l3_byte * RATES.spill_factor
+        return again * spilled * _L3_BYTE * _SPILL_FACTOR
 
     def with_b(self, arithmetic: Any, per_byte: Any) -> Any:
         """Adds the first reading of each block. What is fetched ahead overlaps the arithmetic."""
@@ -156,47 +140,49 @@ class _Model:
         long_run_bytes = np.where(is_whole == 1, self.block_bytes, run_bytes)
 
         # In place, a register tile reads a short piece of each of k0 rows.
-        lost = self.is_in_place * _excess(self.k0, RATES.streams)
+        lost = self.is_in_place * _excess(self.k0, _STREAMS)
         restarts = lost / (FLOAT_BYTES * self.nr) + 1 / run_bytes
-        unfetched = read_bytes * per_byte * (1 + RATES.restart_bytes * restarts)
-        unfetched *= np.where(per_byte > RATES.l3_byte, RATES.unfetched_memory_factor, 1)
+        unfetched = read_bytes * per_byte * (1 + _RESTART_BYTES * restarts)
+        unfetched *= np.where(per_byte > _L3_BYTE, _UNFETCHED_MEMORY_FACTOR, 1)
 
         blocks = np.where(self.is_dot, np.inf, self.passes * self.tasks / self.threads)
         kept = 1 - _excess((2 + self.packs_b) * self.block_bytes, self.l2_bytes)
         share = self.fetches * (1 - 1 / blocks) * kept
-        fetched = read_bytes * per_byte * (1 + RATES.fetched_restart_bytes / long_run_bytes)
-        arithmetic = arithmetic + self.fetches * read_bytes / _LINE_BYTES * RATES.line_fetched
+        fetched = read_bytes * per_byte * (1 + _RESTART_BYTES / long_run_bytes)
+        arithmetic = arithmetic + self.fetches * read_bytes / _LINE_BYTES * _LINE_FETCHED
 
         # With one row panel and no copy, even the hardware's prefetching overlaps the arithmetic.
         streaming = (1 - self.packs_b) * self.m_tiles / self.row_panels * (1 - lost)
         hidden = share * fetched + (1 - share) * streaming * unfetched
-        return _together(arithmetic, hidden) + (1 - share) * (1 - streaming) * unfetched
+        exposed = (1 - share) * (1 - streaming) * unfetched
+        exposed += _EXTRA_STREAMS_SHARE * self.stream_doublings() * read_bytes * per_byte
+        return _together(arithmetic, hidden) + exposed
 
     def packing(self) -> Any:
         p, lanes = self.p, self.device.lanes
-        per_vector = RATES.vector_transposed if p.trans_b else RATES.vector_copied
+        per_vector = _VECTOR_TRANSPOSED if p.trans_b else _VECTOR_COPIED
         b = self.packs_b * self.m_tiles * self.k * np.ceil(self.n / lanes) * per_vector
         piece = np.where(self.is_dot, 1, self.mr) if p.trans_a else lanes
-        return b + self.packs_a * self.n_tiles * self.m * self.k / piece * RATES.a_piece_copied
+        return b + self.packs_a * self.n_tiles * self.m * self.k / piece * _A_PIECE_COPIED
 
     def a_and_c(self, per_byte: Any) -> Any:
         """A is read once for each column of tiles, and C is updated in each pass."""
         a_bytes, c_bytes = FLOAT_BYTES * self.m * self.k, FLOAT_BYTES * self.m * self.n
         a_again = (self.n_tiles - 1) * self.per_byte(a_bytes + self.block_bytes, a_bytes)
-        a_restarts = 1 + RATES.restart_bytes / (FLOAT_BYTES * self.k0)
+        a_restarts = 1 + _RESTART_BYTES / (FLOAT_BYTES * self.k0)
         tile_bytes = FLOAT_BYTES * self.m0 * self.n0
         spread_bytes = tile_bytes / _usable(self.device.l2_bytes, self.n0, self.p.n)
         c_again = self.per_byte(spread_bytes + self.block_bytes, tile_bytes * self.threads)
-        c_again += RATES.l2_byte * _excess(tile_bytes + self.block_bytes, self.l1_bytes)
+        c_again += _L2_BYTE * _excess(2 * tile_bytes, self.l1_bytes)
         a = a_bytes * (per_byte + a_again) * a_restarts
         c = c_bytes * (per_byte + (self.passes - 1) * c_again)
-        return RATES.a_share * a + RATES.c_share * c
+        return _A_SHARE * a + _C_SHARE * c
 
     def per_byte(self, private_bytes: Any, shared_bytes: Any) -> Any:
         """To bring data into L2, when so much is in use by one core and by all."""
-        l3_bytes = max(RATES.l3_room_share * self.device.l3_bytes, self.l2_bytes)
-        past_l3 = _excess(shared_bytes, l3_bytes) * (RATES.memory_byte - RATES.l3_byte)
-        return _excess(private_bytes, self.l2_bytes) * (RATES.l3_byte + past_l3)
+        l3_bytes = max(_L3_ROOM_SHARE * self.device.l3_bytes, self.l2_bytes)
+        past_l3 = _excess(shared_bytes, l3_bytes) * (_MEMORY_BYTE - _L3_BYTE)
+        return _excess(private_bytes, self.l2_bytes) * (_L3_BYTE + past_l3)
 
 
 def _excess(used: Any, room: Any) -> Any:
@@ -211,4 +197,6 @@ def _usable(cache_bytes: int, run_floats: Any, stride_floats: int) -> Any:
 
 
 def _together(one: Any, other: Any) -> Any:
-    return np.maximum(one, other) + RATES.overlap_share * np.minimum(one, other)
+    """Two activities side by side. They hinder each other the more, the more alike in length."""
+    longer, shorter = np.maximum(one, other), np.minimum(one, other)
+    return longer + _OVERLAP_SHARE * shorter * shorter / longer

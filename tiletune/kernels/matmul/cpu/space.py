@@ -71,7 +71,9 @@ class CpuMatmul(CpuSpace):
         if self.problem.trans_a:
             yield Limit("dot products", "packA = 1 with trans_a", pack_a >= dot, "true")
         copied = FLOAT_BYTES * k0 * (pack_a * (dot * m0 + (1 - dot) * mr) + pack_b * n0)
-        yield Limit("copies", "4*k0*(packed rows + columns)", copied, "<=", _MAX_COPY_BYTES, "bytes")
+        yield Limit(
+            "copies", "4*k0*(packed rows + columns)", copied, "<=", _MAX_COPY_BYTES, "bytes"
+        )
 
     def candidates(self) -> Columns:
         from tiletune.kernels.matmul.cpu.candidates import candidates
