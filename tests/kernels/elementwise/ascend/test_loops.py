@@ -57,8 +57,11 @@ def test_loops_are_those_that_akg_schedules(expr, fields, loops):
 def test_dim_has_a_group_per_loop_and_reads_back():
     space = space_of("sum(x, axis=0)", x="40x128")
     attrs = space.akg_attrs(config(32, 5, double_buffer=0))
-    assert attrs["dim"] == "0 0 32 1 0 1 5 1"
-    assert attrs["enable_double_buffer"] is False
+    assert attrs == {
+        "dim": "0 0 32 1 0 1 5 1",
+        "enable_double_buffer": False,
+        "enable_invariant_hoist": False,
+    }
     assert space.config_from_akg(attrs) == config(32, 5, double_buffer=0)
 
 

@@ -76,8 +76,8 @@ def test_a_store_shorter_than_a_block_keeps_the_kernel_on_one_core():
 
 def test_a_broadcast_operand_is_read_again_from_l2():
     space = space_of("x+b", x="4096x4096", b=4096)
-    once, often = (space.breakdown(config(*t)).l2_hit_rate for t in [(1, 4096), (1, 2048)])
-    assert once < 0.02 < 0.4 < often
+    seldom, often = (space.breakdown(config(*t)).l2_hit_rate for t in [(8, 1024), (1, 4096)])
+    assert (seldom, often) == pytest.approx((1 / 9, 1 / 2), rel=0.1)
 
 
 @pytest.mark.parametrize(

@@ -63,12 +63,12 @@ def estimate(
         busy_us = gm_bytes = l2_bytes = 0.0
         for transfer, n in Counter(one._replace(value=0) for one in transfers).items():
             size, on_bus, busy = transfer_cost(chip, nest, transfer, tiles, extents)
-            busy_us = busy_us + n * visits[transfer.layout] * busy
+            busy_us = busy_us + n * visits[transfer.scope] * busy
             whole = float(nest.elements(transfer.layout) * transfer.width)
             once = n * whole / size * on_bus
             gm_bytes = gm_bytes + once
             if len(transfer.layout) < len(nest.sizes):
-                again = np.maximum(0, n * launch.cores * visits[transfer.layout] * on_bus - once)
+                again = np.maximum(0, n * launch.cores * visits[transfer.scope] * on_bus - once)
                 gm_bytes = gm_bytes + again * (whole > chip.l2_bytes)
                 l2_bytes = l2_bytes + again * (whole <= chip.l2_bytes)
         return busy_us, gm_bytes, l2_bytes

@@ -62,7 +62,7 @@ class Passes:
             self.chip, self.tiling.nest, transfer, self._tiles, self._extents
         )
         on_bus, busy = (np.broadcast_to(column, self.count).tolist() for column in (on_bus, busy))
-        blocks, first = self.blocks(transfer.layout), self.first(transfer.layout)
+        blocks, first = self.blocks(transfer.layout), self.first(transfer.scope)
         due = np.flatnonzero(np.roll(first, -1) if store else first).tolist()
         return {n: (busy[n], ((store, transfer.value, blocks[n]), round(on_bus[n]))) for n in due}
 

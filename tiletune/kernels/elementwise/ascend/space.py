@@ -156,8 +156,11 @@ class LoopSpace(Space):
     def akg_attrs(self, config: Config) -> dict[str, Any]:
         tiles, double_buffer = self._split(config)
         dim = akg.dim_of(self.tiling.nest, self._akg_order(), tiles)
+        # Hoisting keeps broadcast tiles and half of an edge tile alive beside all others, in as
+        # many copies as the loops have cases. No plan can foresee that.
+        attrs = {"dim": dim, "enable_invariant_hoist": False}
         # AKG double-buffers unless told not to; if a seeded attribute does, the tiles still fit.
-        return {"dim": dim} if double_buffer else {"dim": dim, "enable_double_buffer": False}
+        return attrs if double_buffer else attrs | {"enable_double_buffer": False}
 
     def config_from_akg(self, attrs: Mapping[str, Any]) -> Config:
         tiles = akg.tiles_of(self.tiling.nest, self._akg_order(), attrs.get("dim"))

@@ -75,6 +75,8 @@ class Transfer(NamedTuple):
     """How many elements lie next to each other in memory, at most."""
     pitch_bytes: int = 0
     """What the starts of such runs are multiples of; 0 if there is only one."""
+    scope: Layout = ()
+    """The loops that it is repeated in. A tile is loaded anew for each tile computed from it."""
 
 
 class Steps:
@@ -91,6 +93,11 @@ class Steps:
             self._made[position] = self._make(position)
         for output in nest.graph.outputs:
             self._store(output.node)
+        scopes = [value.layout for value in self.values]
+        for value in self.values:
+            for read in value.reads:
+                scopes[read] = max(scopes[read], value.layout, key=len)
+        self.loads = [load._replace(scope=scopes[load.value]) for load in self.loads]
 
     def _needed(self) -> list[int]:
         """Leaves out the comparisons that only selects read."""
@@ -139,7 +146,7 @@ class Steps:
         if _held(node) != node.dtype:
             value = self._convert(value, node.dtype)
         layout = self._nest.layouts[position]
-        self.stores.append(Transfer(value, layout, BYTES[node.dtype], node.elements))
+        self.stores.append(Transfer(value, layout, BYTES[node.dtype], node.elements, 0, layout))
 
     def _convert(self, value: int, dtype: str) -> int:
         layout = self.values[value].layout
@@ -187,7 +194,10 @@ class Steps:
         self.instructions.append(Instruction("binary", dtype, source, by_rows=len(source) > 1))
         if source[-1:] != layout[-1:]:
             self.instructions.append(Instruction("reduce", dtype, source[:-1]))
-        total = self._add("accumulator", layout, dtype, (value,))
+        # Across rows, the first generation adds the halves of a tile into a second buffer.
+        across_rows = not set(source[:-1]) <= set(layout)
+        halves = [self._add("temporary", source, dtype, (value,))] if across_rows else []
+        total = self._add("accumulator", layout, dtype, (value, *halves))
         return self._add(node.op, layout, _held(node), (total,))
 
 
