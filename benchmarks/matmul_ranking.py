@@ -14,6 +14,8 @@ from tiletune.kernels.limits import config_at, count, take
 from tiletune.kernels.matmul.ascend import candidates
 
 CHIPS = {"950": "ascend950pr", "950PR": "ascend950pr", "A3": "ascend910_9391"}
+SIZES = ("batch", "m", "k", "n")
+LAYOUT = ("dtype", "out_dtype", "trans_a", "trans_b", "a_format", "b_format", "bias")
 SIGNIFICANT = 1.05
 LARGE_GAP = 1.25
 
@@ -71,20 +73,7 @@ def vendor_gap(row):
 
     The banks are for kernels that load A and B to different depths and have no swizzle.
     """
-    names = [
-        "batch",
-        "m",
-        "k",
-        "n",
-        "dtype",
-        "out_dtype",
-        "trans_a",
-        "trans_b",
-        "a_format",
-        "b_format",
-        "bias",
-    ]
-    work = workload("matmul", **{name: row[name] for name in names})
+    work = workload("matmul", **{name: row[name] for name in (*SIZES, *LAYOUT)})
     space = work.definition.space(work, chip(row["socs"].split(";")[0]))
     tiles = candidates.output_tiles(space.problem)
     m0, n0 = (min(int(row[f"base_{x}"]), -(-work[x] // 16) * 16) for x in "mn")

@@ -7,6 +7,7 @@ tiles, and by then trying every value of one parameter at a time until nothing i
 
 import argparse
 import dataclasses
+from collections import defaultdict
 from functools import cache
 
 import numpy as np
@@ -16,31 +17,37 @@ from tiletune.kernels.limits import config_at, count
 
 SAMPLE = 100
 FAVOURITES = 60
-# The last ones shrink L2, so that eviction and the swizzle matter at a size that can be simulated.
+# A small L2 makes eviction matter at a size that can be simulated.
+BUILT_IN, COLD, SMALL_L2 = "as built in", "cold start", "L2 of 1 MiB"
 CASES = [
-    ("ascend910b2", None, "m=256 k=256 n=256"),
-    ("ascend910b2", None, "m=512 k=512 n=512"),
-    ("ascend910b2", None, "m=1 k=4096 n=4096 trans_b=true"),
-    ("ascend910b2", None, "m=100 k=300 n=50 trans_b=true"),
-    ("ascend910b2", None, "m=154 k=768 n=320 bias=true"),
-    ("ascend910b2", None, "m=300 k=256 n=48 batch=8"),
-    ("ascend910b2", None, "m=16 k=2048 n=11008 trans_b=true"),
-    ("ascend910b3", None, "m=160 k=1024 n=3072 b_format=nz"),
-    ("ascend910b3", None, "m=333 k=1000 n=777 trans_a=true"),
-    ("ascend910b4", None, "m=384 k=2048 n=1280 dtype=int8 trans_b=true"),
-    ("ascend910b2", None, "m=1024 k=1024 n=1024 trans_b=true"),
-    ("ascend910b2", None, "m=200 k=512 n=640 dtype=float32"),
-    ("ascend310p3", None, "m=256 k=1024 n=768 a_format=nz b_format=nz"),
-    ("ascend950pr", None, "m=640 k=768 n=1000"),
-    ("ascend910b2", 1, "m=640 k=256 n=1280 trans_b=true"),
-    ("ascend310p3", 1, "m=512 k=512 n=1024 a_format=nz b_format=nz"),
+    ("ascend910b2", BUILT_IN, "m=256 k=256 n=256"),
+    ("ascend910b2", BUILT_IN, "m=512 k=512 n=512"),
+    ("ascend910b2", BUILT_IN, "m=1 k=4096 n=4096 trans_b=true"),
+    ("ascend910b2", BUILT_IN, "m=100 k=300 n=50 trans_b=true"),
+    ("ascend910b2", BUILT_IN, "m=154 k=768 n=320 bias=true"),
+    ("ascend910b2", BUILT_IN, "m=300 k=256 n=48 batch=8"),
+    ("ascend910b2", BUILT_IN, "m=16 k=2048 n=11008 trans_b=true"),
+    ("ascend910b3", BUILT_IN, "m=160 k=1024 n=3072 b_format=nz"),
+    ("ascend910b3", BUILT_IN, "m=333 k=1000 n=777 trans_a=true"),
+    ("ascend910b4", BUILT_IN, "m=384 k=2048 n=1280 dtype=int8 trans_b=true"),
+    ("ascend910b2", BUILT_IN, "m=1024 k=1024 n=1024 trans_b=true"),
+    ("ascend910b2", BUILT_IN, "m=200 k=512 n=640 dtype=float32"),
+    ("ascend310p3", BUILT_IN, "m=256 k=1024 n=768 a_format=nz b_format=nz"),
+    ("ascend950pr", BUILT_IN, "m=640 k=768 n=1000"),
+    ("ascend910b2", COLD, "m=48 k=1024 n=6144"),
+    ("ascend910b2", COLD, "m=777 k=256 n=1280"),
+    ("ascend910b2", SMALL_L2, "m=640 k=256 n=1280 trans_b=true"),
+    ("ascend310p3", SMALL_L2, "m=512 k=512 n=1024 a_format=nz b_format=nz"),
 ]
 
 
-def make_space(chip_name, l2_mib, fields):
+def make_space(chip_name, variant, fields):
     chip = devices.find(chip_name)
-    if l2_mib:
-        chip = dataclasses.replace(chip, l2_bytes=l2_mib * 2**20)
+    if variant == SMALL_L2:
+        chip = dataclasses.replace(chip, l2_bytes=2**20)
+    if variant == COLD:
+        cold = dataclasses.replace(chip.cube, warm_a_share=0.0, warm_b_share=0.0)
+        chip = dataclasses.replace(chip, cube=cold)
     kernel = kernels.built_in("matmul")
     return kernel.space(kernel.workload(dict(pair.split("=") for pair in fields.split())), chip)
 
@@ -84,17 +91,23 @@ def main():
     parser.add_argument("--quick", action="store_true", help="the six smallest workloads only")
     cases = CASES[:6] if parser.parse_args().quick else CASES
     print("rank corr.  model us  simulated us  over sim's best   model's choice, simulation's")
-    results = []
-    for case in cases:
-        correlation, model_us, chosen_us, best_us, shown = compare(make_space(*case))
-        results.append((correlation, chosen_us / best_us - 1))
-        print(f"{case[2]} on {case[0]}" + (f" with {case[1]} MiB of L2" if case[1] else ""))
-        figures = f"{correlation:10.3f}{model_us:10.2f}{chosen_us:14.2f}{results[-1][1]:17.1%}"
+    results = defaultdict(list)
+    for name, variant, fields in cases:
+        correlation, model_us, chosen_us, best_us, shown = compare(
+            make_space(name, variant, fields)
+        )
+        regret = chosen_us / best_us - 1
+        results[variant].append((correlation, regret))
+        print(f"{fields} on {name}, {variant}")
+        figures = f"{correlation:10.3f}{model_us:10.2f}{chosen_us:14.2f}{regret:17.1%}"
         print(f"{figures}   {', '.join(shown)}", flush=True)
-    correlations, regrets = np.array(results).T
-    print(f"\nLowest rank correlation: {correlations.min():.3f} (target 0.95)")
-    print(f"Over the simulation's best: mean {regrets.mean():.1%}, ", end="")
-    print(f"worst {regrets.max():.1%} (target 3%)")
+    print("\nTargets: a rank correlation of 0.95, and within 3% of the simulation's best")
+    for variant, pairs in results.items():
+        correlations, regrets = np.array(pairs).T
+        print(
+            f"{variant}: lowest correlation {correlations.min():.3f}; "
+            f"over the best by {regrets.mean():.1%} on average, {regrets.max():.1%} at worst"
+        )
 
 
 if __name__ == "__main__":
