@@ -94,6 +94,14 @@ def test_buffers_hold_both_halves():
     }
 
 
+def test_overview_covers_every_output_tile():
+    found = space(m=700, k=2000, n=900)
+    overview, configs = found.overview(config(96, 512, 128, 2, 1)), found.configs()
+    shown, legal = (set(zip(c["m0"], c["n0"], strict=True)) for c in (overview, configs))
+    assert shown == legal
+    assert count(overview) < 3 * len(legal)
+
+
 def test_plan_of_a_ragged_problem():
     assert space(m=300, k=1000, n=520, batch=2).plan(config(128, 256, 256, 3, 1)) == {
         **config(128, 256, 256, 3, 1),

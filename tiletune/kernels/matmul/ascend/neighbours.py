@@ -16,11 +16,15 @@ def variants(p: Problem, config: Config) -> Iterator[Config]:
         return
     yield config
     for m0, n0 in dict.fromkeys(_output_tiles(p, config["m0"], config["n0"])):
-        k0 = min(config["k0"], round_up(p.k, p.k_block))
-        if k0 > p.deepest_k0(m0, n0):
-            k0 = vendor_depth(p, m0, n0)
-        count = min(config["swizzlCount"], p.chip.cube_cores)
-        yield {**config, "m0": m0, "k0": k0, "n0": n0, "swizzlCount": count}
+        yield with_tile(p, config, m0, n0)
+
+
+def with_tile(p: Problem, config: Config, m0: int, n0: int) -> Config:
+    """The config with another output tile, and a depth that fits beside it."""
+    k0 = min(config["k0"], round_up(p.k, p.k_block))
+    if k0 > p.deepest_k0(m0, n0):
+        k0 = vendor_depth(p, m0, n0)
+    return {**config, "m0": m0, "k0": k0, "n0": n0}
 
 
 def _output_tiles(p: Problem, m0: int, n0: int) -> Iterator[tuple[int, int]]:
@@ -47,4 +51,4 @@ def _filling(p: Problem, size: int, other_tile: int, other_loops: int) -> Iterat
 
 def _even(size: int, loops: int) -> int:
     """The smallest tile that covers `size` in so many loops."""
-    return int(round_up(ceil_div(size, loops), BLOCK))
+    return ((size - 1) // (loops * BLOCK) + 1) * BLOCK

@@ -94,6 +94,13 @@ class PingPongSpace(Space):
         default = columns_of(self.default())
         return [default, *optimum.cheapest(self.problem, self.cost(default).item())]
 
+    def overview(self, config: Config) -> Columns:
+        p, models = self.problem, (config, self.default())
+        tiles = candidates.output_tiles(p)
+        pairs = zip(tiles["m0"].tolist(), tiles["n0"].tolist(), strict=True)
+        others = (neighbours.with_tile(p, model, *pair) for pair in pairs for model in models)
+        return self.legal(columns_of(*models, *others))
+
     def breakdown(self, config: Config) -> Breakdown:
         return cost.breakdown(self.problem, config)
 
