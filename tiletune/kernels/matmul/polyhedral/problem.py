@@ -24,7 +24,7 @@ from tiletune.kernels.matmul.polyhedral.tail import tail_graph
 PARAMETERS = ("m0", "k0", "n0", "mL0", "kL0", "nL0")
 
 # UB per element, least and most, to spread the bias over a tile, convert it and add it.
-_BIAS_BYTES = (8, 14)
+_LEAST_BIAS_BYTES, _MOST_BIAS_BYTES = 8, 14
 
 
 class PolyhedralProblem(Problem):
@@ -38,12 +38,12 @@ class PolyhedralProblem(Problem):
         self.tail = tail_graph(tail_text, workload["out_dtype"])
         # AKG has one code generator for the first-generation 910, and another for the rest.
         self.is_later_chip = chip.family != "910"
-        # Where it can, the second starts the sums from the bias.
-        self.bias_in_l0c = self.bias and chip.split_cores and self.out_element_bytes == 2
-        # Bytes of UB per element of a piece: no fewer than the least, and no more than the most.
-        bias = _BIAS_BYTES if self.bias and not self.bias_in_l0c else (0, 0)
-        tail = _tail_bytes(tail_text, workload["out_dtype"])
-        self.least_ub_bytes, self._most_ub_bytes = map(max, bias, tail)
+        # The second starts the sums from the bias, if nothing but narrowing follows.
+        narrows = tail_text == "c" and self.out_element_bytes < ACCUMULATOR_BYTES
+        self.bias_in_l0c = self.bias and chip.split_cores and narrows
+        self.least_ub_bytes, self._most_ub_bytes = _ub_bytes_per_element(
+            tail_text, workload["out_dtype"], self.bias and not self.bias_in_l0c
+        )
 
     def limits(self, c: Config | Columns) -> Iterator[Limit]:
         """What the chip can hold, with one set of buffers."""
@@ -77,9 +77,9 @@ class PolyhedralProblem(Problem):
         even = self.divides(c) & (c["m0"] % c["mL0"] == 0) & (c["n0"] % c["nL0"] == 0)
         yield Limit("L0 tiles", "a split tile divides evenly", unsplit | even, "true")
         if self.bias and self.is_later_chip:
-            rows, columns = c["mL0"] + self.m % c["m0"], c["nL0"] + self.n % c["n0"]
-            held = ACCUMULATOR_BYTES * rows * columns
-            yield Limit("L0C with edge tiles", "all at once", held, "<=", self.chip.l0c_bytes)
+            yield Limit("rows with a bias", "m0 divides m", self.m % c["m0"] == 0, "true")
+            held = ACCUMULATOR_BYTES * c["mL0"] * (c["nL0"] + self.n % c["n0"])
+            yield Limit("L0C with an edge tile", "both", held, "<=", self.chip.l0c_bytes)
         yield Limit("UB with temporaries", "ubBytes", self.ub_bytes(c), "<=", self.chip.ub_bytes)
 
     def l1_bytes(self, c: Config | Columns) -> Any:
@@ -110,15 +110,18 @@ class PolyhedralProblem(Problem):
 
 
 @lru_cache(256)
-def _tail_bytes(tail: str, dtype: str) -> tuple[int, int]:
+def _ub_bytes_per_element(tail: str, dtype: str, adds_bias: bool) -> tuple[int, int]:
     """The least and the most. AKG reorders the ops and widens rows to whole tiles, so for the
     most every value counts as a tile of the widest type, and one more is kept free."""
-    if tail == "c":
-        return dtypes.BYTES[dtype], dtypes.BYTES[dtype]
     graph = tail_graph(tail, dtype)
     values = [node for node in graph.nodes if node.op != "constant"]
     tiles = [node for node in values if node.elements == BLOCK**2 and node.dtype != "bool"]
-    least = min(dtypes.BYTES[node.dtype] for node in values) * pointwise.most_live(graph, tiles)
-    widest = max(dtypes.BYTES[node.dtype] for node in values)
-    held = widest * (pointwise.most_live(graph, values) + 1)
-    return least, ACCUMULATOR_BYTES + held + pointwise.scratch_bytes(graph, widest)
+    widths = [dtypes.BYTES[node.dtype] for node in values]
+    least = min(widths) * pointwise.most_live(graph, tiles)
+    live, scratch = pointwise.most_live(graph, values), pointwise.scratch_bytes(graph, max(widths))
+    most = least if tail == "c" else ACCUMULATOR_BYTES + max(widths) * (live + 1) + scratch
+    if not adds_bias:
+        return least, most
+    # What is computed from the other inputs may be there already when the bias is added.
+    early = max(widths) * min(len(graph.inputs) - 1, live)
+    return max(least, _LEAST_BIAS_BYTES), max(most, _MOST_BIAS_BYTES + early + scratch)
