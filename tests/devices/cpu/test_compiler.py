@@ -72,7 +72,7 @@ def test_without_a_compiler_only_compiling_fails(monkeypatch):
     assert space.built_with() != with_one
     assert "int tiletune_matmul(" in space.source(space.default())
     for action in (lambda: space.function(space.default()), lambda: space.runner(5)):
-        with pytest.raises(TuningError, match="'no-such-cc' is not found. Install gcc or clang"):
+        with pytest.raises(TuningError, match=r"'no-such-cc' is not found\. Install gcc"):
             action()
 
 

@@ -56,6 +56,14 @@ def test_packed_weights_serve_any_kernel_with_the_same_layout(kernel):
         matmul(1, 37, 43).function(config(1, 8, 32, 1, 32))(a, kernel.pack(b))
 
 
+def test_weights_may_start_anywhere_in_a_cache_line():
+    kernel = matmul(1, 9, 48).function(config(1, 4, 32, 1, 16, packB=0))
+    a, roomy = normal(1, 9), normal(9 * 48 + 16)
+    for start in range(16):
+        b = roomy[start : start + 9 * 48].reshape(9, 48)
+        assert_close(kernel(a, b), a @ b)
+
+
 def test_mistakes_are_named(kernel):
     a, b = normal(5, 37), normal(37, 43)
     mistakes = {

@@ -102,8 +102,8 @@ def test_defaults_suit_the_shape(isa):
     large = plan(2048, 4096, 4096)
     assert (large["packB"], large["threads"]) == (1, 4)
     assert 4 * large["k0"] * large["n0"] < 2**20
-    assert plan(1, 4096, 4096)["packB"] == 0
-    assert plan(2, 4096, 4096, trans_b=True)["products"] == "dot"
+    assert plan(1, 4096, 4096)["method"] == "sweep"
+    assert plan(2, 4096, 4096, trans_b=True)["method"] == "dot"
     assert plan(16, 16, 16)["threads"] == 1
 
 

@@ -10,6 +10,7 @@ from tiletune.kernels.limits import Columns, ceil_div, round_up, take
 from tiletune.kernels.matmul.cpu.problem import FLOAT_BYTES, PARAMETERS, Problem
 
 _FEW_ROWS = 32  # Up to here, packing B may cost more than it saves.
+_SWEPT_ROWS = 4
 _Rows = Iterator[tuple[int, ...]]
 
 
@@ -51,8 +52,9 @@ def _packed(p: Problem, device: CpuDevice) -> _Rows:
 
 
 def _in_place(p: Problem, device: CpuDevice) -> _Rows:
-    depths = sorted({min(p.k, k0) for k0 in (4, 8, 16, 32, 64, 128, 512)})
-    for mr, nr in _register_tiles(p, device):
+    depths = sorted({min(p.k, k0) for k0 in (4, 6, 8, 16, 32, 64, 128, 512)})
+    narrow = [(p.m, device.lanes)] if p.m <= _SWEPT_ROWS else []
+    for mr, nr in dict.fromkeys(narrow + _register_tiles(p, device)):
         widths = _shares(p.n, (256, 1024, 4096), nr, device.threads)
         heights = _shares(p.m, (), mr, device.threads if p.m > _FEW_ROWS else 1)
         for m0, k0, n0, prefetch in product(heights, depths, widths, _prefetching(p, device)):

@@ -25,7 +25,7 @@ _L1_ROOM_SHARE, _L2_ROOM_SHARE, _L3_ROOM_SHARE = 0.8, 0.7, 0.3
 
 # Cycles for each of these.
 _CALL, _HANDOVER, _TASK, _REGISTER_TILE = 2500, 4000, 330, 8
-_SUM_STORED, _SUM_REDUCED = 6.5, 3
+_SUM_STORED, _SUM_REDUCED, _SUM_SWEPT = 6.5, 3, 3
 _VECTOR_COPIED, _VECTOR_TRANSPOSED, _A_PIECE_COPIED = 11, 13, 14
 _LINE_FETCHED = 0.4
 
@@ -58,7 +58,7 @@ class _Model:
         )
         self.mr, self.nr = np.minimum(c["mr"], m), np.minimum(c["nr"], n)
         self.packs_a, self.packs_b, self.fetches = c["packA"], c["packB"], c["prefetch"]
-        self.is_dot = (self.packs_b == 0) & p.trans_b
+        self.is_dot, self.is_sweep = p.uses_dot_products(c), p.uses_sweeps(c, device)
         self.is_in_place = (self.packs_b == 0) & (not p.trans_b)
         self.m_tiles, self.n_tiles = np.ceil(m / self.m0), np.ceil(n / self.n0)
         self.passes = np.ceil(k / self.k0)
@@ -107,7 +107,12 @@ class _Model:
         ends = self.passes * (tiles * _REGISTER_TILE + self.m * across * per_sum)
         waiting = _together(loading, from_l2) + self.conflicts(a_loads, b_loads)
         striding = self.k * tiles * self.stream_doublings() * _PAGE_STEP
-        return _together(multiplying, waiting) + ends + striding + self.spills()
+        tiled = _together(multiplying, waiting) + ends + striding
+        # A sweep has aligned loads, none of A, and no register tile to wait for.
+        swept = (
+            per_vector * self.m * across * (steps + self.passes * _SUM_SWEPT) + tiles * self.passes
+        )
+        return np.where(self.is_sweep, _together(swept, from_l2), tiled) + self.spills()
 
     def stream_doublings(self) -> Any:
         """In place, each step goes to another row of B. The more pages, the slower that is."""

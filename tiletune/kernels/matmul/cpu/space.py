@@ -20,7 +20,7 @@ from tiletune.kernels.space import Arrays
 if TYPE_CHECKING:
     from numpy.random import Generator
 
-_FILES = ("tile", "dot", "pack", "outer", "entry")
+_FILES = ("tile", "dot", "sweep", "pack", "outer", "entry")
 _TEMPLATES = {name: Path(__file__).with_name(f"{name}.c") for name in _FILES}
 _MAX_COPY_BYTES = 64 * 2**20  # per thread; far more than any cache holds
 _MAX_SWIZZLE = 1024
@@ -63,7 +63,7 @@ class CpuMatmul(CpuSpace):
         yield Limit("tile", "m0", m0, "multiple of", mr)
         yield Limit("tile", "n0", n0, "multiple of", nr)
 
-        dot = self.problem.trans_b * (1 - pack_b)  # 1 for dot products, 0 for outer products
+        dot = 1 * self.problem.uses_dot_products(c)
         along = dot * k0 + (1 - dot) * nr
         yield Limit("vectors", "nr, or k0 for dot products", along, "multiple of", lanes)
         registers = dot * (nr + 1) * mr + (1 - dot) * (mr + 1) * (nr // lanes) + 1
@@ -105,7 +105,7 @@ class CpuMatmul(CpuSpace):
             "tasks": tasks,
             "threads": min(tasks, self.device.threads),
             "lanes": self.device.lanes,
-            "products": "dot" if self._uses_dot_products(config) else "outer",
+            "method": self._method(config),
         }
 
     def arguments(self) -> Sequence[Argument]:
@@ -150,8 +150,9 @@ class CpuMatmul(CpuSpace):
         }
 
     def body(self, config: Config) -> str:
-        products = ["dot"] if self._uses_dot_products(config) else ["pack", "outer"]
-        return "\n".join(read(_TEMPLATES[name]) for name in ("tile", *products, "entry"))
+        method = self._method(config)
+        packing = ["pack"] if method == "outer" else []
+        return "\n".join(read(_TEMPLATES[name]) for name in ("tile", *packing, method, "entry"))
 
     def function(self, config: Config) -> MatmulFunction:
         return MatmulFunction(self, config)
@@ -172,5 +173,7 @@ class CpuMatmul(CpuSpace):
         product += inputs.get("bias", 0)
         return {"out": product if self.problem.batch > 1 else product[0]}
 
-    def _uses_dot_products(self, config: Config) -> bool:
-        return self.problem.trans_b and not config["packB"]
+    def _method(self, config: Config) -> str:
+        if self.problem.uses_dot_products(config):
+            return "dot"
+        return "sweep" if self.problem.uses_sweeps(config, self.device) else "outer"
