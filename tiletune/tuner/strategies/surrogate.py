@@ -60,7 +60,8 @@ class Surrogate:
             process = copy(process)
             process.add(self._inputs(np.array(pending[-_MAX_TRIALS:])))
         y, opinions = self._targets()
-        self._trust = self._learned_trust(process, y, opinions)
+        if self._opinions:
+            self._trust = self._learned_trust(process, y, opinions)
         residual = y - opinions @ self._trust
         mean, deviation = process.predict(self._inputs(rows), residual - residual.mean())
         mean += self.opinions(rows) @ self._trust + residual.mean()
