@@ -71,6 +71,10 @@ class CpuSpace(Space):
     def expected(self, inputs: Arrays) -> Arrays:
         """What NumPy gives for each `out` and `inout` argument. Leaves `inputs` as they are."""
 
+    def example_sizes(self) -> Mapping[str, int]:
+        """The named sizes in `example`, where they add much to the memory that it takes."""
+        return {}
+
     def body(self, config: Config) -> str:
         """The C that follows the constants, threads.h and vector.h."""
         return "\n".join(read(path) for path in self.templates if path.suffix != ".py")
@@ -133,8 +137,9 @@ class CpuSpace(Space):
         return "\n".join([threads, heading, macros, vector, self.body(config)])
 
     def _check_memory(self) -> None:
+        named = self.example_sizes()
         needed = sum(
-            math.prod(size for size in one.shape if isinstance(size, int))
+            math.prod(named.get(n, 1) if isinstance(n, str) else n for n in one.shape)
             * np.dtype(one.dtype).itemsize
             * (1 if one.role == "in" else 3)
             for one in self.arguments()

@@ -106,5 +106,5 @@ def _die_with(parent: int) -> None:
     os.killpg(0, signal.SIGKILL)
 
 
-def _ending(status: int) -> str:
-    return signal.Signals(-status).name if status < 0 else f"exit status {status}"
+def _ending(status: int) -> str | None:
+    return signal.strsignal(-status) if status < 0 else f"exit status {status}"

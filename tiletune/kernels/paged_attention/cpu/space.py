@@ -140,6 +140,10 @@ class AttentionSpace(CpuSpace):
     def example(self, rng: "Generator") -> Arrays:
         return calling.example(self.workload, rng)
 
+    def example_sizes(self) -> Mapping[str, int]:
+        w = self.workload
+        return {"pages": w["num_tokens"] * ceil_div(w["context"], w["block_size"])}
+
     def expected(self, inputs: Arrays) -> Arrays:
         from tiletune.kernels.paged_attention.reference import reference
 
