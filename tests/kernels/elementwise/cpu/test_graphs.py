@@ -89,6 +89,14 @@ def test_the_model_tiles_a_transpose_and_spreads_a_sum():
     assert stage["threads"] == 3
 
 
+def test_a_neighbours_config_is_also_offered_with_this_shapes_tasks():
+    space = space_of("exp(x) + b", {"x": "512x4000", "b": 4000})
+    same, recut = space.adapt(SMALL_TASKS)
+    assert same == SMALL_TASKS
+    assert recut["unroll"] == SMALL_TASKS["unroll"]
+    assert space.predict_one(recut) < space.predict_one(same) / 2
+
+
 def test_the_largest_tensor_has_a_finite_cost():
     space = space_of("softmax(x, axis=0)", {"x": f"{2**20}x{2**20}"})
     times = space.cost(space.configs())

@@ -89,6 +89,10 @@ class ElementwiseSpace(CpuSpace):
     def default(self) -> Config:
         return dict(self._cheapest)
 
+    def adapt(self, config: Config) -> list[Config]:
+        """As it is, and with tasks cut to this shape."""
+        return [config, {**config, **{name: self._cheapest[name] for name in ("tile", "columns")}}]
+
     def plan(self, config: Config) -> dict[str, Any]:
         return {
             **config,
