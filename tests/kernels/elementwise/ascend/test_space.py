@@ -74,6 +74,11 @@ def test_a_store_shorter_than_a_block_keeps_the_kernel_on_one_core():
     assert space.plan(space.default())["blockDim"] == 48
 
 
+def test_independent_reductions_are_shared_among_cores_only_without_edge_tiles():
+    space = space_of("sum(x, axis=1), sum(x*x, axis=1)", x="512x1024", dtype="float32")
+    assert [space.plan(config(rows, 200))["blockDim"] for rows in (16, 24)] == [32, 1]
+
+
 def test_a_broadcast_operand_is_read_again_from_l2():
     space = space_of("x+b", x="4096x4096", b=4096)
     seldom, often = (space.breakdown(config(*t)).l2_hit_rate for t in [(8, 1024), (1, 4096)])

@@ -14,7 +14,7 @@ import numpy as np
 from tiletune.errors import InputError
 from tiletune.kernels.dim import polyhedral_tiles, write_dim
 from tiletune.kernels.elementwise.ascend.axes import is_loaded, is_view
-from tiletune.kernels.elementwise.ascend.nest import Layout, Nest, downstream
+from tiletune.kernels.elementwise.ascend.nest import Layout, Nest, downstream, independent_parts
 
 UNTILED = 65535  # what AKG gives a loop without a tile
 MAX_DOUBTFUL_LOOPS = 3
@@ -28,7 +28,7 @@ def loop_orders(nest: Nest) -> list[Layout]:
     if reason := _reshape_doubt(nest):
         raise unforeseeable(reason)
     # Ops that exchange no results become separate nests, and all of them read the same dim.
-    parts = sorted(_independent_parts(nest), key=len, reverse=True)
+    parts = sorted(independent_parts(nest), key=len, reverse=True)
     orders = [order for part in parts for order in _orders_of_part(nest, part)]
     full = {layout for layout in nest.layouts.values() if len(layout) == len(nest.sizes)}
     if nest.whole_rows or not orders:
@@ -37,16 +37,6 @@ def loop_orders(nest: Nest) -> list[Layout]:
     elif len(full) > 1 or _reduces_in_any_order(nest):
         orders = _exceptional_order(nest) + orders + sorted(full)
     return list(dict.fromkeys(orders))
-
-
-def _independent_parts(nest: Nest) -> list[set[int]]:
-    parts: list[set[int]] = []
-    computed = set(nest.computed)
-    for position in nest.layouts:
-        linked = [part for part in parts if part.intersection(nest.graph.nodes[position].args)]
-        if linked or position in computed:
-            parts = [part for part in parts if part not in linked] + [{position}.union(*linked)]
-    return parts
 
 
 def _orders_of_part(nest: Nest, part: set[int]) -> list[Layout]:

@@ -87,6 +87,17 @@ def downstream(graph: Graph, sources: Collection[int]) -> set[int]:
     return found
 
 
+def independent_parts(nest: Nest) -> list[set[int]]:
+    """The groups of ops that exchange no results with each other."""
+    parts: list[set[int]] = []
+    computed = set(nest.computed)
+    for position in nest.layouts:
+        linked = [part for part in parts if part.intersection(nest.graph.nodes[position].args)]
+        if linked or position in computed:
+            parts = [part for part in parts if part not in linked] + [{position}.union(*linked)]
+    return parts
+
+
 def _stops_merging(graph: Graph) -> bool:
     """AKG merges no axes if a reduction leaves none, or its result is reshaped to be broadcast."""
     nodes = graph.nodes

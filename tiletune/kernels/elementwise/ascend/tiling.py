@@ -13,7 +13,13 @@ from tiletune.errors import InputError
 from tiletune.kernels.elementwise.ascend import akg
 from tiletune.kernels.elementwise.ascend.axes import NoCommonLoops
 from tiletune.kernels.elementwise.ascend.buffers import Buffers
-from tiletune.kernels.elementwise.ascend.nest import Layout, Nest, nest_of, splits
+from tiletune.kernels.elementwise.ascend.nest import (
+    Layout,
+    Nest,
+    independent_parts,
+    nest_of,
+    splits,
+)
 from tiletune.kernels.elementwise.ascend.steps import Steps
 from tiletune.kernels.elementwise.graph import Graph
 from tiletune.kernels.elementwise.ops import FRACTAL
@@ -43,6 +49,7 @@ class Tiling:
         # The space grows exponentially with the loops, so a deep nest's outer ones get fewer tiles.
         inner_first = sorted(nest.natural, key=lambda loop: loop in self.buffers.row_loops)[::-1]
         free = 3 if len(inner_first) <= 3 else 2 if len(inner_first) <= 5 else 1
+        self._separate_reductions = bool(nest.reduced) and len(independent_parts(nest)) > 1
         self._inner_first = inner_first
         self._doubling = inner_first[free:MAX_TILED_LOOPS]
         self._fixed = inner_first[MAX_TILED_LOOPS:]
@@ -102,8 +109,11 @@ class Tiling:
         return legal
 
     def shareable(self, tiles: Sequence[Any]) -> Any:
-        """Stores write whole blocks, so AKG keeps a kernel with a shorter piece on one core."""
+        """Whether AKG spreads the tiles over cores. It does not if a store is shorter than a
+        block, or if reductions in separate nests have edge tiles."""
         result: Any = True
+        for loop in range(self.nest.parallel if self._separate_reductions else 0):
+            result = result & (self.nest.sizes[loop] % tiles[loop] == 0)
         for store in self.steps.stores:
             piece: Any = store.width
             whole: Any = True
