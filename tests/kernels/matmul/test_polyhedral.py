@@ -120,12 +120,12 @@ def test_limits(chip, fields, values, refusal):
 
 @pytest.mark.parametrize(
     ("space", "values", "reason"),
-    [  # AKG crashes or hangs on the first four.
+    [  # AKG crashes or hangs on the first five.
         (space_of(1552, 1072, 1328), (176, 192, 176, 176, 64, 176), "L0 depth"),
         (space_of(1024, 12288, 1024, A2), (128, 272, 176, 128, 16, 176), "k0 divides k"),
         (space_of(1552, 64, 1328), (176, 64, 176, 80, 64, 64), "L0 tiles"),
         (space_of(2096, 256, 1024, A2, bias=True), (80, 256, 256, 80, 32, 256), "m0 divides m"),
-        (space_of(1760, 128, 1328, A2, bias=True), (176, 128, 176, 176, 64, 176), "edge tile"),
+        (space_of(1024, 12288, 4032, A2, bias=True), (256, 768, 80, 256, 16, 80), "with a bias"),
         (space_of(1024, 1024, 1024, tail="tanh(c+x)"), (128, 64, 256, 128, 64, 256), "UB with"),
         (space_of(64, 64, 64, a_format="nd"), (64,) * 6, "only if it is float16 and FRACTAL_NZ"),
     ],

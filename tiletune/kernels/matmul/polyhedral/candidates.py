@@ -22,7 +22,7 @@ def default(p: PolyhedralProblem) -> Config:
 def fitted(p: PolyhedralProblem, wish: Config) -> Config:
     """A safe config near the L1 tile of `wish`: shrunk until L1, L0A and L0B can be
     double-buffered, and evened out over the problem."""
-    m0, n0 = _rows(p, wish["m0"]), _evened(p.n, wish["n0"])
+    m0, n0 = _side(p, p.m, wish["m0"]), _side(p, p.n, wish["n0"])
     while True:
         l0_depth = min(p.chip.l0a_bytes // m0, p.chip.l0b_bytes // n0) // (2 * p.element_bytes)
         l1_depth = max(min(wish["k0"], p.chip.l1_bytes // (2 * p.element_bytes * (m0 + n0))), BLOCK)
@@ -36,9 +36,9 @@ def fitted(p: PolyhedralProblem, wish: Config) -> Config:
         if m0 == n0 == BLOCK:
             raise InputError(f"no tiling of this matmul fits {p.chip.name}. {refusal}")
         if m0 > n0:
-            m0 = _rows(p, m0 - BLOCK)
+            m0 = _side(p, p.m, m0 - BLOCK)
         else:
-            n0 = _evened(p.n, n0 - BLOCK)
+            n0 = _side(p, p.n, n0 - BLOCK)
 
 
 def unsafe(p: PolyhedralProblem, config: Config) -> str | None:
@@ -101,9 +101,9 @@ def _even_tiles(size: int, longest: int, step: int = BLOCK) -> Any:
     return step * np.unique(ceil_div(size // step, ceil_div(size // step, blocks)))
 
 
-def _rows(p: PolyhedralProblem, tile: int) -> int:
+def _side(p: PolyhedralProblem, size: int, tile: int) -> int:
     must_divide = p.bias and p.is_later_chip
-    return max(_divisors(p.m, tile), default=BLOCK) if must_divide else _evened(p.m, tile)
+    return max(_divisors(size, tile), default=BLOCK) if must_divide else _evened(size, tile)
 
 
 def _evened(size: int, tile: int, step: int = BLOCK) -> int:

@@ -76,10 +76,8 @@ class PolyhedralProblem(Problem):
         unsplit = (c["mL0"] == c["m0"]) & (c["nL0"] == c["n0"])
         even = self.divides(c) & (c["m0"] % c["mL0"] == 0) & (c["n0"] % c["nL0"] == 0)
         yield Limit("L0 tiles", "a split tile divides evenly", unsplit | even, "true")
-        if self.bias and self.is_later_chip:
-            yield Limit("rows with a bias", "m0 divides m", self.m % c["m0"] == 0, "true")
-            held = ACCUMULATOR_BYTES * c["mL0"] * (c["nL0"] + self.n % c["n0"])
-            yield Limit("L0C with an edge tile", "both", held, "<=", self.chip.l0c_bytes)
+        if self.bias and self.is_later_chip:  # So does an edge tile, now and then.
+            yield Limit("tiles with a bias", "m0 divides m, and n0 n", self.divides(c), "true")
         yield Limit("UB with temporaries", "ubBytes", self.ub_bytes(c), "<=", self.chip.ub_bytes)
 
     def l1_bytes(self, c: Config | Columns) -> Any:
