@@ -36,6 +36,7 @@ CASES = [
     ("ascend950pr", BUILT_IN, "m=640 k=768 n=1000"),
     ("ascend910b2", COLD, "m=48 k=1024 n=6144"),
     ("ascend910b2", COLD, "m=777 k=256 n=1280"),
+    ("ascend910b4", COLD, "m=1024 k=256 n=4096"),
     ("ascend910b2", SMALL_L2, "m=640 k=256 n=1280 trans_b=true"),
     ("ascend310p3", SMALL_L2, "m=512 k=512 n=1024 a_format=nz b_format=nz"),
 ]

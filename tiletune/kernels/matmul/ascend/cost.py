@@ -126,7 +126,12 @@ def _ends_us(
     cores = np.minimum(tasks, p.chip.cube_cores)
     step_bytes, hit_us = t.step_bytes[:, 0, 0], t.step_load_us[:, 0, 0]
     first_share = first_round_missed_bytes / (cores * total(t.steps, step_bytes))
-    first_us = np.maximum(*_load_us(p, hit_us[0], step_bytes[0], first_share, cores))
+    _, first_shared_us = _load_us(p, hit_us[0], step_bytes[0], first_share, cores)
+    # Cores that start on the same cold data all wait for it, though it is fetched once.
+    warm_a, warm_b = traffic.warm_shares(p)
+    cold_bytes = t.operand_bytes[0] * (1 - warm_a) + t.operand_bytes[1] * (1 - warm_b)
+    first_own_us = hit_us[0] + cold_bytes / cube.memory_rates(p.chip).core_miss_bytes_per_us
+    first_us = np.maximum(first_own_us, first_shared_us)
     own_us, shared_us = _load_us(p, hit_us, step_bytes, traffic.cold_bytes(p) / loaded_bytes, cores)
 
     compute_us = t.slices.step_us[:, 0, 0]
