@@ -29,6 +29,7 @@ def make_app(service: Service, tokens: Tokens) -> FastAPI:
         redoc_url=None,
         openapi_url="/v1/openapi.json",
         redirect_slashes=False,
+        telemetry={"tracing": False, "metrics": False, "logs": False},
         generate_unique_id_function=lambda route: route.name,
         responses={
             "4XX": {"model": models.Problem, "description": "The request was refused."},
@@ -61,7 +62,7 @@ async def _refused(request: Request, error: TiletuneError) -> Response:
 async def _invalid(request: Request, error: RequestValidationError) -> Response:
     """FastAPI's own answer would repeat the whole input."""
     faults = [
-        f"{'.'.join(str(part)[:80] for part in fault['loc'])}: {fault['msg']}"
+        f"{'.'.join(str(part)[:80] for part in fault['loc']) or 'body'}: {fault['msg']}"
         for fault in error.errors()[:_FAULTS_NAMED]
     ]
     return json_response({"error": "; ".join(faults)}, 422)

@@ -43,8 +43,14 @@ class Configuration(NamedTuple):
         except InputError:
             return name
 
+    def kernel(self, name: str) -> Kernel:
+        try:
+            return kernels.by_name(name, self.own)
+        except InputError as error:
+            raise InputError(f"{error}. A server learns others from serve --kernel") from None
+
     def workload(self, kernel: str, fields: Mapping[str, Any]) -> Workload:
-        definition = kernels.by_name(kernel, self.own)
+        definition = self.kernel(kernel)
         work = definition.workload(fields)
         if definition.name in self.own:
             _refuse_free_text(work)

@@ -1,13 +1,14 @@
 """Answering lookups on the event loop itself, where a thread hop would cost more than they do."""
 
 import asyncio
+import json
 import sqlite3
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
-from pydantic_core import to_json
+from pydantic_core import PydanticSerializationError, to_json
 
 from tiletune import kernels
 from tiletune.errors import InputError, RepositoryError, TuningError
@@ -23,6 +24,7 @@ from tiletune.tuner.outcome import Outcome
 _TURN_S = 0.004  # then other requests get theirs, and a writer the lock
 _QUICK_BYTES = 1024  # a longer request holds a large graph
 _CACHE_BYTES = 128 * 2**20
+_PAGE_CACHE_KIB = 128 * 2**10
 
 
 class Answered(NamedTuple):
@@ -39,6 +41,7 @@ class _ImpatientStore(Store):
         opened = super()._open()
         if opened is not None:
             opened.execute("PRAGMA busy_timeout = 0")
+            opened.execute(f"PRAGMA cache_size = -{_PAGE_CACHE_KIB}")
         return opened
 
     def version(self) -> object:
@@ -103,8 +106,15 @@ class Lookups:
             answer = lookup(store, work.definition.space(work, device), key)
             row = Outcome(Request(work, None, key), device.name, answer).as_json()
         except (InputError, TuningError) as error:
-            return Answered(to_json({"error": str(error)}), "error")
+            return Answered(_encoded({"error": str(error)}), "error")
         if answer.match == "exact":
-            return Answered(to_json(row), "exact")
+            return Answered(_encoded(row), "exact")
         miss = Miss(device.name, work.kernel, dict(work.fields), key)
-        return Answered(to_json(row), str(answer.match), miss)
+        return Answered(_encoded(row), str(answer.match), miss)
+
+
+def _encoded(value: object) -> bytes:
+    try:
+        return to_json(value)
+    except PydanticSerializationError:  # stored text that is not Unicode, which `json` escapes
+        return json.dumps(value).encode()

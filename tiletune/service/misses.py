@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from tiletune.errors import InputError, RepositoryError, warn
+from tiletune.errors import TiletuneError, warn
 from tiletune.formats.akg.key import Key
 from tiletune.kernels.base import canonical_json
 from tiletune.repository import archive, rows
@@ -19,6 +19,7 @@ from tiletune.service.configuration import Configuration
 _LOG_LENGTH = 100_000
 _WORKLOADS_PER_JOB = 100
 _STEP_S = 0.25
+_PAUSE_S = 60
 
 Name = tuple[str, str, str, Key | None]
 """Device, kernel, the fields as canonical JSON, and the AKG key."""
@@ -56,9 +57,9 @@ class MissTuner:
                 self._log()
                 if not is_last and self._is_idle():
                     self._submit_next()
-            except RepositoryError as error:
+            except TiletuneError as error:
                 warn(f"misses are not being tuned: {error}")
-                self._stopping.wait(60)
+                self._stopping.wait(_PAUSE_S)
 
     def _log(self) -> None:
         with self._mutex:
@@ -102,7 +103,7 @@ class MissTuner:
     def _is_tunable(self, miss: Miss) -> bool:
         try:
             orders.read_job(self._configuration, self._store, _order([miss]))
-        except InputError:
+        except TiletuneError:
             self._hopeless.add(_name(miss))
             return False
         return True

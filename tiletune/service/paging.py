@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any
 
-from tiletune import kernels
 from tiletune.errors import InputError
 from tiletune.formats.arguments import allowed_values
 from tiletune.repository import archive, rows
@@ -28,7 +27,7 @@ def read_filter(
         return None, {}
     if not pairs:
         return kernel.strip().lower(), {}  # records of a kernel unknown here can still be listed
-    definition = kernels.by_name(kernel, configuration.own)
+    definition = configuration.kernel(kernel)
     return definition.name, allowed_values(definition, dict(p.partition("=")[::2] for p in pairs))
 
 

@@ -63,10 +63,12 @@ class Service:
 
     def contents(self, device: str | None = None) -> Contents:
         """Read from a copy. A writer that waits for a long read holds up all lookups behind it."""
-        with tempfile.TemporaryDirectory() as folder:
-            with closing(Store(Path(folder, self.store.path.name))) as copy:
-                self.store.copy_to(copy.path)
-                return copy.contents(device)
+        with (
+            tempfile.TemporaryDirectory() as folder,
+            closing(Store(Path(folder, self.store.path.name))) as copy,
+        ):
+            self.store.copy_to(copy.path)
+            return copy.contents(device)
 
     async def read(self, step: Callable[[], T]) -> T:
         return await asyncio.wrap_future(self._quick.submit(step))

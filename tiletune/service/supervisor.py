@@ -21,6 +21,7 @@ from tiletune.service.configuration import Configuration
 _CHECK_EVERY_S = 0.2
 _RETRY_S = 2.0
 _LOCK_WAIT_S = 3.0
+_START = "import sys; sys.path[:] = sys.argv[1:]; import tiletune.service.worker as w; w.main()"
 
 
 class Supervisor:
@@ -121,7 +122,7 @@ class _Worker:
     def _start(self) -> subprocess.Popen[bytes]:
         try:
             return subprocess.Popen(
-                [sys.executable, "-P", "-m", "tiletune.service.worker"],
+                [sys.executable, "-P", "-c", _START, *sys.path],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 pass_fds=[self._lock.fileno()],

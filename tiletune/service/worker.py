@@ -75,7 +75,3 @@ class _Progress:
         if time.monotonic() - self._reported_at >= _REPORT_EVERY_S:
             self._jobs.report(self._number, done, detail)
             self._reported_at = time.monotonic()
-
-
-if __name__ == "__main__":
-    main()

@@ -1,10 +1,15 @@
 """Lookups, for any HTTP client and for tiletune's own."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
+from typing import Any
 
-from fastapi import FastAPI, Response
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.routing import APIRoute
+from pydantic import ValidationError
+from starlette.requests import ClientDisconnect
 
 from tiletune.errors import InputError
 from tiletune.files import blamed_on
@@ -18,8 +23,28 @@ from tiletune.service.routes import JSON, json_response
 from tiletune.service.state import Service
 
 
+class _LeanRoute(APIRoute):
+    """For endpoints that take only a body. FastAPI's own handler costs as much as a lookup."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        model: type[models.Body] = self.endpoint.__annotations__["body"]
+
+        async def handle(request: Request) -> Response:
+            try:
+                body = model.model_validate_json(await request.body())
+            except ValidationError as error:
+                raise RequestValidationError(error.errors(include_input=False)) from None
+            except ClientDisconnect:
+                return Response(status_code=400)
+            response: Response = await self.endpoint(body)
+            return response
+
+        return handle
+
+
 def add_routes(app: FastAPI, service: Service) -> None:
     counted = service.metrics.lookups
+    app.router.route_class = _LeanRoute
 
     @app.post("/v1/lookup", tags=["lookups"], response_model=models.Answer)
     async def look_up(body: models.Lookup) -> Response:
@@ -41,6 +66,8 @@ def add_routes(app: FastAPI, service: Service) -> None:
     async def read_excerpts(body: models.Questions) -> Response:
         """The stored pieces that decide lookups, for a client that applies the rules itself."""
         return await service.read(lambda: _excerpts(service, body.questions))
+
+    app.router.route_class = APIRoute
 
 
 def _excerpts(service: Service, asked: Sequence[models.Question]) -> Response:

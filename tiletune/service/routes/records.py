@@ -5,6 +5,7 @@ from typing import Annotated, Any
 from fastapi import Body, FastAPI, Query, Response
 
 from tiletune.errors import InputError
+from tiletune.files import check_nesting
 from tiletune.kernels.base import canonical_json
 from tiletune.repository import archive
 from tiletune.repository.managing import Selection
@@ -48,7 +49,7 @@ def add_routes(app: FastAPI, service: Service) -> None:
     @app.put("/v1/records", tags=["records"])
     async def overwrite_record(body: Archive) -> dict[str, int]:
         """Stores one record in place of whatever is there, as `tiletune pin` does."""
-        contents = await service.read(lambda: archive.from_json(body))
+        contents = await service.read(lambda: _contents(body))
         if len(contents.records) != 1:
             raise InputError(f"give one record, not {len(contents.records)}")
         (record,) = contents.records
@@ -81,13 +82,18 @@ def add_routes(app: FastAPI, service: Service) -> None:
     @app.post("/v1/misses", tags=["misses"])
     async def log_misses(body: Archive) -> dict[str, int]:
         """Counts each miss once. A read token will do, since builds send these."""
-        given = (await service.read(lambda: archive.from_json(body))).misses
+        given = (await service.read(lambda: _contents(body))).misses
         once = [miss._replace(times=1) for miss in given]
         return {"logged": await service.write(lambda: misses.log(store, once))}
 
     @app.post("/v1/misses/clear", tags=["misses"])
     async def clear_misses(body: Archive) -> dict[str, int]:
         """Takes these misses out of the log."""
-        given = (await service.read_much(lambda: archive.from_json(body))).misses
+        given = (await service.read_much(lambda: _contents(body))).misses
         await service.write(lambda: store.writer().clear_misses(given))
         return {"cleared": len(given)}
+
+
+def _contents(body: dict[str, Any]) -> Contents:
+    check_nesting(body)
+    return archive.from_json(body)
