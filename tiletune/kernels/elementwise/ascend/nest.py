@@ -7,6 +7,8 @@ from typing import NamedTuple
 from tiletune.kernels.elementwise.ascend.axes import NoCommonLoops, is_loaded, is_view, tensor_axes
 from tiletune.kernels.elementwise.graph import Graph, Node, Output
 
+MAX_RECOMPUTATION = 4
+
 Layout = tuple[int, ...]
 """The loops that run over a tensor, in memory order."""
 
@@ -120,8 +122,13 @@ def splits(graph: Graph) -> Iterator[list[Graph]]:
     reductions = {position for position, node in enumerate(graph.nodes) if node.kind == "reduce"}
     viewed = {n.args[0] for n in graph.nodes if is_view(graph, n) and not is_loaded(graph, n)}
     every_op = {position for position, node in enumerate(graph.nodes) if node.args}
-    for stored in (outputs | reductions | viewed, outputs | every_op):
-        yield [piece(graph, position, stored) for position in sorted(stored)]
+    stored = outputs | reductions | viewed
+    pieces = [piece(graph, position, stored) for position in sorted(stored)]
+    # Each piece computes its operands anew, which pays only so far.
+    if sum(len(one.nodes) for one in pieces) <= MAX_RECOMPUTATION * len(graph.nodes):
+        yield pieces
+    stored = outputs | every_op
+    yield [piece(graph, position, stored) for position in sorted(stored)]
 
 
 def stored_name(position: int) -> str:
