@@ -128,7 +128,7 @@ def table(shapes, full):
     ratios, peaks = [], []
     for name, m, k, n, trans_b in shapes:
         operations = 2 * m * k * n
-        trials = None if full else 8 if operations < 10**10 else 4
+        trials = None if full else 12 if operations < 10**10 else 4
         blas, peak_s, untuned, tuned, packed = measure(m, k, n, trans_b, trials, peak)
         ratios.append((blas / tuned, blas / packed, untuned / tuned))
         peaks.append(peak_operations / peak_s)
@@ -151,7 +151,7 @@ def rerun_with(threads):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--full", action="store_true", help="default trials, in place of 4 to 8")
+    parser.add_argument("--full", action="store_true", help="default trials, in place of 4 or 12")
     parser.add_argument("--threads", type=int, help="only this thread count")
     parser.add_argument("--shape", action="append", help="MxKxN in both layouts; may be repeated")
     parser.add_argument("--child", action="store_true", help=argparse.SUPPRESS)

@@ -24,8 +24,8 @@ _L2_BYTE, _L3_BYTE, _MEMORY_BYTE = 0.028, 0.045, 0.15
 _L1_ROOM_SHARE, _L2_ROOM_SHARE, _L3_ROOM_SHARE = 0.8, 0.7, 0.3
 
 # Cycles for each of these.
-_CALL, _HANDOVER, _TASK, _REGISTER_TILE = 2500, 4000, 330, 8
-_SUM_STORED, _SUM_REDUCED, _SUM_SWEPT = 6.5, 3, 3
+_CALL, _HANDOVER, _TASK, _REGISTER_TILE, _SWEEP = 2500, 4000, 330, 8, 150
+_SUM_STORED, _SUM_REDUCED, _SUM_SWEPT = 6.5, 3, 1
 _VECTOR_COPIED, _VECTOR_TRANSPOSED, _A_PIECE_COPIED = 11, 13, 14
 _LINE_FETCHED = 0.4
 
@@ -109,9 +109,8 @@ class _Model:
         striding = self.k * tiles * self.stream_doublings() * _PAGE_STEP
         tiled = _together(multiplying, waiting) + ends + striding
         # A sweep has aligned loads, none of A, and no register tile to wait for.
-        swept = (
-            per_vector * self.m * across * (steps + self.passes * _SUM_SWEPT) + tiles * self.passes
-        )
+        swept = per_vector * self.m * across * (steps + self.passes * _SUM_SWEPT)
+        swept += self.passes * (tiles + self.row_panels * self.n_tiles * _SWEEP)
         return np.where(self.is_sweep, _together(swept, from_l2), tiled) + self.spills()
 
     def stream_doublings(self) -> Any:
