@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from tiletune.errors import InputError
+from tiletune.errors import InputError, warn
 from tiletune.formats.akg.key import Key
 from tiletune.kernels.space import Space
 from tiletune.repository.interface import Reader
@@ -110,6 +110,11 @@ def pinned_record(store: Reader, space: Space, key: Key | None, text: str | None
     stored, _ = store.find(subject)
     if stored is not None and stored.config == config:
         return stored._replace(pinned=True)
+    if stored is not None and stored.evidence == "measured":
+        warn(
+            f"{space.workload}: the pin replaces a measured record. Its trials stay, so after "
+            "pin --remove the same tune command brings it back"
+        )
     time_us, default_us = predicted_pair(space, config)
     from_outside = time_us is None or (current.evidence == "imported" and current.config == config)
     return Record(

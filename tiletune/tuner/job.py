@@ -26,6 +26,7 @@ from tiletune.tuner.command_runner import command_runner
 from tiletune.tuner.outcome import Outcome, Status, open_space
 from tiletune.tuner.predicting import predict_best, strategy_label
 from tiletune.tuner.settings import Settings
+from tiletune.tuner.trials import Cancelled, DeviceDown, NothingWorks
 from tiletune.tuner.workers import Workers
 
 
@@ -86,13 +87,25 @@ class Job:
             if self.should_stop():
                 return
             yield from self._store_prediction(task, result)
-        budgets = shared_budgets(self.requests, self._spaces, self.settings) if to_measure else {}
-        for task in to_measure:
+        if to_measure:
+            yield from self._measure_all(to_measure, workers)
+
+    def _measure_all(self, tasks: list[_Task], workers: Workers) -> Iterator[tuple[int, Outcome]]:
+        budgets = shared_budgets(self.requests, self._spaces, self.settings)
+        is_down = last_gave_nothing = False
+        for task in tasks:
+            if is_down:
+                yield from self._fail(task, "not tried, since the device seems to be down")
+                continue
             try:
                 yield from self._measure(task, budgets.get(task.space.workload), workers)
-            except measuring.Cancelled:
+                last_gave_nothing = False
+            except Cancelled:
                 return
             except (TuningError, InputError) as error:
+                gave_nothing = isinstance(error, NothingWorks)
+                is_down = isinstance(error, DeviceDown) or (gave_nothing and last_gave_nothing)
+                last_gave_nothing = gave_nothing
                 yield from self._fail(task, str(error))
 
     def _task(self, space: Space, positions: list[int]) -> _Task:
@@ -120,7 +133,7 @@ class Job:
             return f"pinned, though illegal here ({refusal})" if refusal else "pinned"
         if task.is_measured:
             return None  # its trials show what is left to measure
-        if record is not None and record.evidence != "predicted":
+        if record is not None and record.evidence != "predicted" and not self._gives_way(record):
             if not refusal:
                 stale = precedence.is_stale(record, task.space)
                 return f"{record.evidence}{', and stale: measure it again' if stale else ''}"
@@ -136,10 +149,16 @@ class Job:
             return "imported; --replace overrides it"
         return None
 
+    def _gives_way(self, record: Record) -> bool:
+        return self.settings.replace and record.evidence == "imported" and not record.pinned
+
     def _store_prediction(self, task: _Task, result: Record | str) -> Iterator[tuple[int, Outcome]]:
         if isinstance(result, str):
             return self._fail(task, result)
-        wins = partial(precedence.wins, space=task.space)
+
+        def wins(new: Record, stored: Record) -> bool:
+            return self._gives_way(stored) or precedence.wins(new, stored, task.space)
+
         self.store.writer().put(result, wins, self._links(task))
         if self._record(task) == result:
             return self._outcomes(task, "tuned", None)

@@ -13,7 +13,6 @@ from typing import NamedTuple, NoReturn
 import numpy as np
 
 from tiletune import bounds
-from tiletune.errors import TuningError
 from tiletune.kernels.limits import Columns, Config, config_at, count
 from tiletune.kernels.space import Runner, Space
 from tiletune.repository.records import Trial, TrialLog
@@ -23,7 +22,9 @@ from tiletune.tuner.strategies.base import Hints, Strategy
 from tiletune.tuner.trials import (
     CHECK,
     Cancelled,
+    DeviceDown,
     MemoryLog,
+    NothingWorks,
     Pool,
     most_reliable,
     outcomes,
@@ -218,7 +219,7 @@ class _Job:
             self._give_up()
         [check] = self._run_all([reliable], CHECK)
         if check.time_us is None:
-            raise TuningError(
+            raise DeviceDown(
                 f"the device seems to be down: {self.failures_in_a_row} trials in a row failed, "
                 f"the last with a config that worked before ({check.failure}). "
                 "Run the same command again to resume"
@@ -229,7 +230,7 @@ class _Job:
         failures = [trial for trial in without_outages(self.trials) if trial.time_us is None]
         self.log.add(Trial(failures[-1].config, None, "no config works", CHECK, self.size))
         reason, times = Counter(trial.failure for trial in failures).most_common(1)[0]
-        raise TuningError(
+        raise NothingWorks(
             f"nothing could be measured: {len(failures)} trials failed, {times} of them with: "
             f"{reason}. The device may be down, or the way of measuring broken"
         )

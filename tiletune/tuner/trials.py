@@ -23,6 +23,14 @@ class Cancelled(TuningError):
     """The job was asked to stop. Its trials are stored, so it can resume."""
 
 
+class DeviceDown(TuningError):
+    """A config that worked before has failed too."""
+
+
+class NothingWorks(TuningError):
+    """No config has worked, which may be the fault of the device or of the workload."""
+
+
 class Pool(NamedTuple):
     """Workers that run `size` trials at once. `submit` is as in `concurrent.futures`."""
 
