@@ -92,3 +92,58 @@ def test_published_models(shared):
     gpt2 = layers(real(shared, "gpt2"))
     assert linear(gpt2["mlp up"]) == (16, 768, 3072, 12)
     assert gpt2["attention"].workload["context"] == 1024
+
+
+PLAIN = {"num_hidden_layers": 4, "vocab_size": 512, "torch_dtype": "float16"}
+
+
+@pytest.mark.parametrize(
+    ("config", "qkv_width"),
+    [
+        ({"hidden_size": 448, "n_head": 7, "multi_query": True, "num_kv_heads": 7}, 9 * 64),
+        (
+            {"hidden_size": 512, "n_head": 8, "multi_query": True, "num_kv_heads": 2}
+            | {"new_decoder_architecture": True},
+            12 * 64,
+        ),
+        ({"n_embed": 512, "num_attention_heads": 8}, 24 * 64),
+    ],
+    ids=["first falcon", "later falcon", "bloom"],
+)
+def test_older_field_names(config, qkv_width):
+    found = layers(PLAIN | config)
+    _, width, fused, _ = linear(found["qkv"])
+    assert (fused, linear(found["mlp up"])[2]) == (qkv_width, 4 * width)
+
+
+def test_a_nested_config_gets_the_defaults_that_it_leaves_out():
+    llava = layers({"torch_dtype": "float16", "text_config": {"model_type": "llama"}})
+    assert linear(llava["mlp gate+up"]) == (16, 4096, 2 * 11008, 32)
+    stated = {"hidden_size": 3840, "num_attention_heads": 16, "num_key_value_heads": 8}
+    stated |= {"model_type": "gemma3_text", "num_hidden_layers": 48, "sliding_window": 1024}
+    gemma = layers({"torch_dtype": "bfloat16", "text_config": stated})
+    assert linear(gemma["output"]) == (16, 16 * 256, 3840, 48)
+    assert (gemma["attention"].use.per_step, gemma["windowed attention"].use.per_step) == (8, 40)
+    assert gemma["mlp activation"].workload["expr"] == "gelu_tanh(x)*y"
+    with pytest.raises(InputError, match=r"text_config has no hidden_size.*'other'"):
+        layers({"text_config": {"model_type": "other"}})
+
+
+def test_dense_layers_and_a_shared_expert_between_experts():
+    experts = {"num_local_experts": 8, "num_experts_per_tok": 1, "interleave_moe_layer_step": 2}
+    found = layers(TINY_MODEL | experts | {"intermediate_size_mlp": 1408})
+    assert linear(found["mlp down"]) == (16, 1408, 256, 2)
+    assert linear(found["shared expert down"]) == (16, 704, 256, 1)
+
+
+def test_layers_without_a_kv_cache_are_skipped():
+    bert = layers(TINY_MODEL | {"type_vocab_size": 2})
+    assert bert["attention"].skipped and "cache write" not in bert
+    hybrid = layers(TINY_MODEL | {"layer_types": ["linear_attention", "mamba", "full_attention"]})
+    assert hybrid["linear attention"].skipped and hybrid["linear attention"].use.per_step == 2
+    assert hybrid["qkv"].use.per_step == hybrid["attention"].use.per_step == 1
+
+
+def test_a_gated_mlps_width_is_never_guessed():
+    with pytest.raises(InputError, match="intermediate_size is missing"):
+        layers(TINY_MODEL | {"intermediate_size": None})

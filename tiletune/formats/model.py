@@ -51,27 +51,42 @@ class _Step:
     def requests(self) -> Iterator[Request]:
         model = self.model
         yield self._norm()
-        yield from self._latent_attention() if model.latent else self._attention()
+        if model.attention_layers:
+            yield from self._latent_attention() if model.latent else self._attention()
+        if others := model.layers - model.attention_layers:
+            yield self._skipped("linear attention", others, "a recurrent layer fits no kernel")
         yield self._elementwise("residual", 2 * model.layers, "x+y", self.tokens, model.width, "xy")
         dense_layers = model.layers - (model.experts.layers if model.experts else 0)
+        if dense_layers and not model.mlp_width:
+            raise InputError("intermediate_size is missing or 0; it must be a size of 1 or more")
         if dense_layers:
             width = self._share(model.mlp_width, "MLP width")
             yield from self._mlp("mlp", dense_layers, self.tokens, width)
         yield from self._experts()
         if model.vocabulary:
             yield self._linear("head", 1, model.width, self._share(model.vocabulary, "vocabulary"))
+        else:
+            yield self._skipped("head", 1, "the config has no vocab_size")
 
     def _attention(self) -> Iterator[Request]:
-        model, layers = self.model, self.model.layers
+        model, layers = self.model, self.model.attention_layers
         heads = self._share(model.heads, "attention heads")
         # With fewer KV heads than ranks, each rank keeps a copy of one.
         copied = model.kv_heads < self.tp and self.tp % model.kv_heads == 0
         kv_heads = 1 if copied else self._share(model.kv_heads, "KV heads")
-        shape = {"num_tokens": self.tokens, "head_size": model.head_size, "dtype": self.dtype}
         yield self._linear("qkv", layers, model.width, (heads + 2 * kv_heads) * model.head_size)
+        if model.encoder:
+            yield self._skipped("attention", layers, "an encoder's attention has no KV cache")
+        else:
+            yield from self._cached_attention(heads, kv_heads)
+        yield self._linear("output", layers, heads * model.head_size, model.width)
+
+    def _cached_attention(self, heads: int, kv_heads: int) -> Iterator[Request]:
+        model, layers = self.model, self.model.attention_layers
+        shape = {"num_tokens": self.tokens, "head_size": model.head_size, "dtype": self.dtype}
         yield self._request("cache write", layers, "reshape_and_cache", num_heads=kv_heads, **shape)
         window = min(self.context, model.window or self.context)
-        windowed = model.window_layers if window < self.context else 0
+        windowed = min(model.window_layers, layers) if window < self.context else 0
         for layer, count, context in (
             ("attention", layers - windowed, self.context),
             ("windowed attention", windowed, window),
@@ -79,10 +94,9 @@ class _Step:
             if count:
                 sizes = {"num_heads": heads, "kv_heads": kv_heads, "context": context, **shape}
                 yield self._request(layer, count, "paged_attention", **sizes)
-        yield self._linear("output", layers, heads * model.head_size, model.width)
 
     def _latent_attention(self) -> Iterator[Request]:
-        model, layers, latent = self.model, self.model.layers, self.model.latent
+        model, layers, latent = self.model, self.model.attention_layers, self.model.latent
         assert latent is not None
         heads = self._share(model.heads, "attention heads")
         if latent.q_rank:
@@ -94,8 +108,7 @@ class _Step:
             "kv up", layers, latent.kv_rank, heads * (latent.nope_size + latent.v_size)
         )
         for layer in ("latent cache write", "latent attention"):
-            use = Use(layer, self.tokens, layers)
-            yield Request(None, skipped="latent attention (MLA) fits no kernel", use=use)
+            yield self._skipped(layer, layers, "latent attention (MLA) fits no kernel")
         yield self._linear("output", layers, heads * latent.v_size, model.width)
 
     def _experts(self) -> Iterator[Request]:
@@ -148,6 +161,9 @@ class _Step:
         use = Use(layer, self.tokens, count)
         with blamed_on(f"{layer} at {self.tokens} tokens"):
             return Request.typed(kernels.built_in(kernel).workload(values))._replace(use=use)
+
+    def _skipped(self, layer: str, count: int, reason: str) -> Request:
+        return Request(None, skipped=reason, use=Use(layer, self.tokens, count))
 
     def _share(self, total: int, what: str) -> int:
         if total % self.tp:

@@ -8,8 +8,27 @@ from tiletune.files import blamed_on
 from tiletune.kernels import fields
 
 Config = Mapping[str, Any]
-_WIDTH = ("hidden_size", "n_embd", "d_model")
-_EXPERTS = ("num_local_experts", "num_experts", "n_routed_experts")
+_NESTED = ("text_config", "llm_config", "language_config")
+_WIDTH = ("hidden_size", "n_embd", "n_embed", "d_model")
+_MLP_WIDTH = ("intermediate_size_mlp", "intermediate_size", "n_inner", "ffn_dim", "ffn_hidden_size")
+_EXPERTS = ("num_local_experts", "num_experts", "n_routed_experts", "moe_num_experts")
+_WINDOWED = ("sliding_attention", "chunked_attention")
+_NO_ATTENTION = ("linear_attention", "mamba", "conv")
+
+# A nested config is saved without the fields that have its class's default. These are the
+# defaults in huggingface/transformers, models/*/configuration_*.py.
+_LLAMA = {"hidden_size": 4096, "num_hidden_layers": 32, "num_attention_heads": 32}
+_LLAMA |= {"intermediate_size": 11008, "vocab_size": 32000}
+_GEMMA2 = {"hidden_size": 2304, "num_hidden_layers": 26, "num_attention_heads": 8}
+_GEMMA2 |= {"num_key_value_heads": 4, "head_dim": 256, "intermediate_size": 9216}
+_GEMMA2 |= {"vocab_size": 256000, "sliding_window": 4096}
+_LEFT_OUT: dict[str, Config] = {
+    "llama": _LLAMA,
+    "mistral": _LLAMA
+    | {"intermediate_size": 14336, "num_key_value_heads": 8, "sliding_window": 4096},
+    "gemma2": _GEMMA2,
+    "gemma3_text": _GEMMA2 | {"vocab_size": 262208, "sliding_window_pattern": 6},
+}
 
 
 class Latent(NamedTuple):
@@ -34,6 +53,9 @@ class Model(NamedTuple):
 
     width: int
     layers: int
+    attention_layers: int
+    """Fewer than `layers` in a hybrid with linear attention or state-space layers."""
+    encoder: bool
     heads: int
     kv_heads: int
     head_size: int
@@ -52,35 +74,33 @@ class Model(NamedTuple):
 
 
 def read_model(outer: Config) -> Model:
-    nested = outer.get("text_config")
-    config = nested if isinstance(nested, dict) else outer
-    if not any(name in config for name in _WIDTH):
-        raise InputError(
-            "neither a kernel description (it has no op_desc) nor a model config (it has no "
-            "hidden_size). To load a repository of tilings, use tiletune seed"
-        )
+    config = _language_model(outer)
     width = _required(config, *_WIDTH)
     layers = _required(config, "num_hidden_layers", "n_layer", "num_layers", "n_layers")
-    heads = _required(config, "num_attention_heads", "n_head", "n_heads")
-    activation = _first(config, "hidden_act", "hidden_activation", "activation_function") or "gelu"
-    activation = str(activation).lower()
-    rms_norm = "rms_norm_eps" in config or "silu" in activation or "swi" in activation
+    heads = _required(config, "num_attention_heads", "n_head", "n_heads", "num_heads")
+    says_rms = "rms_norm_eps" in config or config.get("rmsnorm") is True
+    stated = _first(config, "hidden_activation", "hidden_act", "activation_function", "activation")
+    activation = str(stated or ("silu" if says_rms else "gelu")).lower()
+    silu = "silu" in activation or "swi" in activation
+    # No field says so, but gated MLPs came with RMS norms and SiLU.
+    gated = says_rms or silu or "glu" in activation
     latent = _latent(config)
     return Model(
         width=width,
         layers=layers,
+        attention_layers=_attention_layers(config, layers),
+        encoder="type_vocab_size" in config and not config.get("is_decoder"),
         heads=heads,
         kv_heads=_kv_heads(config, heads),
         head_size=0 if latent else _head_size(config, width, heads),
-        mlp_width=_size(config, "intermediate_size", "n_inner", "ffn_dim") or 4 * width,
-        vocabulary=_size(config, "vocab_size") or _size(outer, "vocab_size"),
+        mlp_width=_size(config, *_MLP_WIDTH) or (0 if gated else 4 * width),
+        vocabulary=_size(config, "vocab_size", "padded_vocab_size") or _size(outer, "vocab_size"),
         max_context=_size(config, "max_position_embeddings", "n_positions"),
-        window=0 if config.get("use_sliding_window") is False else _size(config, "sliding_window"),
+        window=_window(config),
         window_layers=_window_layers(config, layers),
-        # No field says so, but gated MLPs came with RMS norms and SiLU.
-        gated=rms_norm or "glu" in activation,
+        gated=gated,
         activation=_activation(activation),
-        rms_norm=rms_norm,
+        rms_norm=says_rms or (silu and "layer_norm_eps" not in config),
         latent=latent,
         experts=_experts(config, layers),
         dtype=_dtype(config) or _dtype(outer),
@@ -88,24 +108,68 @@ def read_model(outer: Config) -> Model:
     )
 
 
+def _language_model(outer: Config) -> Config:
+    if outer.get("is_encoder_decoder"):
+        raise InputError("encoder-decoder models are not supported. Give its workloads in a table")
+    for name in _NESTED:
+        if isinstance(nested := outer.get(name), dict):
+            return _completed(nested, name)
+    if not any(name in outer for name in _WIDTH):
+        raise InputError(
+            "neither a kernel description (it has no op_desc) nor a model config (it has no "
+            "hidden_size). To load a repository of tilings, use tiletune seed"
+        )
+    return outer
+
+
+def _completed(nested: Config, name: str) -> Config:
+    family = str(nested.get("model_type"))
+    if family in _LEFT_OUT:
+        activation = {"hidden_activation": "gelu_pytorch_tanh"} if "gemma" in family else {}
+        return {"rms_norm_eps": 1e-6, **activation, **_LEFT_OUT[family], **nested}
+    if not any(field in nested for field in _WIDTH):
+        raise InputError(
+            f"{name} has no hidden_size, which was left to the default of {shown(family)}. "
+            "Give the config.json of the language model itself"
+        )
+    return nested
+
+
 def _kv_heads(config: Config, heads: int) -> int:
-    stated = _size(config, "num_key_value_heads", "num_kv_heads", "multi_query_group_num")
-    return stated or (1 if config.get("multi_query") else heads)
+    # Falcon's first models have one KV head, whatever their num_kv_heads says.
+    if config.get("multi_query") and not config.get("new_decoder_architecture"):
+        return _size(config, "num_key_value_heads") or 1
+    names = ("num_key_value_heads", "num_kv_heads", "n_head_kv", "multi_query_group_num")
+    return _size(config, *names) or heads
 
 
 def _head_size(config: Config, width: int, heads: int) -> int:
-    if stated := _size(config, "head_dim"):
+    if stated := _size(config, "head_dim", "kv_channels"):
         return stated
     if width % heads:
         raise InputError(f"head_dim is missing, and {heads} heads do not divide the width {width}")
     return width // heads
 
 
+def _attention_layers(config: Config, layers: int) -> int:
+    kinds = config.get("layer_types")
+    if isinstance(kinds, list):
+        return max(0, layers - sum(map(kinds.count, _NO_ATTENTION)))
+    return layers // (_size(config, "full_attention_interval", "attn_layer_period") or 1)
+
+
+def _window(config: Config) -> int:
+    is_off = config.get("use_sliding_window") is False
+    return 0 if is_off else _size(config, "sliding_window", "attention_chunk_size")
+
+
 def _window_layers(config: Config, layers: int) -> int:
     kinds = config.get("layer_types")
     if isinstance(kinds, list):
-        return min(layers, kinds.count("sliding_attention"))
-    if period := _size(config, "sliding_window_pattern"):
+        return sum(map(kinds.count, _WINDOWED))
+    # Every so many layers see the whole context. Two families have the period in their code.
+    usual = {"gemma2": 2, "llama4_text": 4}.get(str(config.get("model_type")))
+    if period := _size(config, "sliding_window_pattern") or usual:
         return layers - layers // period
     return max(0, layers - _size(config, "max_window_layers"))
 
@@ -127,18 +191,23 @@ def _experts(config: Config, layers: int) -> Experts | None:
     total = _size(config, *_EXPERTS)
     if total <= 1:
         return None
-    per_token = _required(config, "num_experts_per_tok", "experts_per_token", "moe_topk")
+    per_token = _required(config, "num_experts_per_tok", "experts_per_token", "moe_topk", "moe_k")
     if per_token > total:
         raise InputError(f"num_experts_per_tok is {per_token}, more than the {total} experts")
     width = _required(config, "moe_intermediate_size", "intermediate_size")
-    shared = _size(config, "shared_expert_intermediate_size")
-    shared = shared or _size(config, "n_shared_experts") * width
+    count = _size(config, "n_shared_experts", "num_shared_experts", "moe_num_shared_experts")
+    if "intermediate_size_mlp" in config:  # Llama 4, whose one shared expert has no field
+        count = 1
+    shared = _size(config, "shared_expert_intermediate_size", "shared_intermediate_size")
+    shared = shared or count * width
     return Experts(_expert_layers(config, layers), total, per_token, width, shared)
 
 
 def _expert_layers(config: Config, layers: int) -> int:
     # Qwen counts its period from 1, and DeepSeek from 0.
-    if period := _size(config, "decoder_sparse_step", "interleave_moe_layer_step"):
+    if period := _size(
+        config, "decoder_sparse_step", "interleave_moe_layer_step", "expert_layer_period"
+    ):
         sparse = range(period - 1, layers, period)
     else:
         period = _size(config, "moe_layer_freq") or 1
