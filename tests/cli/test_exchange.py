@@ -52,6 +52,20 @@ def test_a_seed_of_several_files_is_all_or_nothing(run, tmp_path):
     assert not (tmp_path / "tiletune.db").exists()
 
 
+def test_entries_seeded_for_another_chip_than_the_descriptions_are_pointed_out(run, seed, tmp_path):
+    path = write(tmp_path / "add.info", bias_add(target_info={"arch": "Ascend910B3"}))
+    seed(akg_file(BIAS_ADD_KEY, "0 0 8 8 0 1 1024 1024"))
+    for command in ("query", "tune"):
+        assert "Give --device ascend910b3 to seed" in run(command, path).stderr
+    seed(akg_file(BIAS_ADD_KEY, "0 0 8 8 0 1 1024 1024"), "--device", "910b3")
+    assert "Give --device" not in run("query", path).stderr
+
+
+def test_another_tools_tilings_are_not_taken_for_akgs(run, tmp_path):
+    path = write(tmp_path / "moe.json", {"16": {"BLOCK_SIZE_M": 16, "num_warps": 4}})
+    assert "moe.json: not an AKG repository" in run("seed", path, status=2).stderr
+
+
 def test_an_imported_entry_outranks_a_prediction_until_it_is_replaced(run, seed):
     (predicted,) = run("tune", *MATMUL, "--json").rows
     seed(akg_file(MATMUL_KEY, LIBRARY_DIM))
@@ -145,6 +159,8 @@ def test_everything_survives_a_seed_of_an_export_or_a_database(run, filled, tmp_
 
 def test_a_csv_export_reads_back_as_workloads(run):
     run("tune", *MATMUL, "trans_b=true", "elementwise", "expr=-x+y", "x=8x64", "y=64")
+    measured = tiletune.workload("reshape_and_cache", num_tokens=2, num_heads=1, head_size=16)
+    tiletune.tune(measured, trials=2, measure=lambda config: 5.0)
     run("export", "--format", "csv", "-o", "records.csv")
     rows = run("query", "records.csv", "--exact", "--json").rows
     assert [row["config"] for row in rows] == [row["config"] for row in run("list", "--json").rows]
@@ -166,6 +182,15 @@ def test_merging_keeps_the_better_evidence_and_ignores_noise(run, tmp_path):
     assert offer(64, time_us=900, **measured) == 64
     assert offer(4096, time_us=1, **measured) == 64
     assert offer(80, time_us=9999, pinned=True) == 80
+
+
+def test_a_seed_keeps_a_pin_that_is_legal_only_on_its_device_file(run, tmp_path):
+    roomy = write(tmp_path / "roomy.toml", 'name = "ascend910b2"\nl0c_bytes = 262144')
+    run("pin", *MATMUL, "--device", roomy, "--config", "m0=256,k0=128,n0=256")
+    run("tune", *MATMUL, "--db", "other.db")
+    run("seed", "other.db")
+    (row,) = run("query", *MATMUL, "--device", roomy, "--json").rows
+    assert (row["pinned"], row["config"]["m0"], row["config"]["n0"]) == (True, 256, 256)
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ import typer
 
 from tiletune import devices, environment
 from tiletune.devices.base import Device
-from tiletune.errors import InputError
+from tiletune.errors import InputError, warn
 from tiletune.files import blamed_on, write_text
 from tiletune.formats.arguments import read_requests
 from tiletune.formats.request import FileOptions, Request
@@ -102,6 +102,18 @@ def read_target(
 
 def store_at(db: str | None, for_build: bool = False) -> AnyStore:
     return open_store(environment.database(db), for_build)
+
+
+def warn_if_seeded_elsewhere(store: AnyStore, target: Target, given: str | None) -> None:
+    """Descriptions choose their own chip, and `seed` and `export` cannot see that choice."""
+    if given or not any(request.description for request in target.requests):
+        return
+    named, usual = target.device.name, environment.device(None).name
+    if named != usual and not store.seeded(named) and store.seeded(usual):
+        warn(
+            f"the descriptions name {named}, but AKG's entries were seeded for {usual}. "
+            f"Give --device {named} to seed and export"
+        )
 
 
 def say(message: str) -> None:

@@ -23,8 +23,9 @@ def query_command(
     Example:
       tiletune query matmul m=512 k=4096 n=11008
     """
-    requests, chip = common.read_target(workloads, device, context, tokens, tp, dtype)
+    requests, chip = target = common.read_target(workloads, device, context, tokens, tp, dtype)
     store = common.store_at(db)
+    common.warn_if_seeded_elsewhere(store, target, device)
     outcomes = querying.answer_all(store, requests, chip, exact)
     outcomes = [querying.with_akg_attrs(store, outcome, chip) for outcome in outcomes]
     if as_json:

@@ -99,6 +99,7 @@ def tune_command(
         targets = logged.targets(store, own, environment.stored_device(device) if device else None)
     elif workloads:
         targets = [common.read_target(workloads, device, context, tokens, tp, dtype)]
+        common.warn_if_seeded_elsewhere(store, common.Target(*targets[0]), device)
     else:
         raise InputError("name a workload, as in: tiletune tune matmul m=512 k=4096 n=4096")
     if dry_run:

@@ -13,7 +13,7 @@ from tiletune.kernels.base import Kernel, Workload
 # Remarks, and the columns of our own CSV export that describe a result.
 OTHER_COLUMNS = frozenset(
     {"kernel", "name", "note", "notes", "comment", "device", "config", "evidence", "pinned"}
-    | {"time_us", "default_time_us", "spread_us", "strategy", "trials"}
+    | {"time_us", "default_time_us", "spread", "strategy", "trials"}
 )
 
 

@@ -29,6 +29,9 @@ def is_stale(record: Record, space: Space) -> bool:
 
 def wins(new: Record, stored: Record, space: Space | None) -> bool:
     """Without the workload's space, legality and staleness are unknown and count as equal."""
+    # A pin that is illegal here may be legal on the device file that it was made with.
+    if stored.pinned and not new.pinned:
+        return False
     standings = [_standing(record, space) for record in (new, stored)]
     if standings[0] != standings[1]:
         return standings[0] > standings[1]

@@ -6,7 +6,7 @@ from pathlib import Path
 from tiletune import bounds
 from tiletune.errors import InputError, shown, warn
 from tiletune.files import blamed_on, read_json
-from tiletune.formats.akg.tree import entries
+from tiletune.formats.akg.tree import Entry, entries
 from tiletune.repository import archive
 from tiletune.repository.precedence import Spaces
 from tiletune.repository.records import Contents, Record, Seeded
@@ -30,10 +30,19 @@ def json_contents(value: object, device: str, akg_path: str | None) -> Contents:
     if isinstance(value, dict) and "op_desc" in value:
         raise InputError("this is a kernel description, not a repository. Give it to tiletune tune")
     seeded = [Seeded(device, entry, akg_path) for entry in entries(value)]
+    if seeded and not any(_is_branch(one.entry) for one in seeded):
+        raise InputError(
+            "not an AKG repository: it has no compute key with shapes and dtypes below it"
+        )
     for place, _ in (one.entry for one in seeded):
         if not all(map(archive.is_text, place)):
             raise InputError(f"the key {shown(place)} is not valid Unicode")
     return Contents(seeded=seeded)
+
+
+def _is_branch(entry: Entry) -> bool:
+    """Other tools' files of tilings are objects of objects too, with plain values in them."""
+    return len(entry.place) == 3 or isinstance(entry.value, dict)
 
 
 def warn_of_illegal(records: Sequence[Record], spaces: Spaces) -> None:

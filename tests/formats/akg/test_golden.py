@@ -54,9 +54,9 @@ def test_tiling_info(run, shared, tmp_path):
 
 def test_attributes_on_the_polyhedral_path(run, shared, tmp_path):
     for number, case in enumerate(cases(shared, "lookup")):
-        db = f"{number}.db"
-        run("seed", given(case, "repository", shared, tmp_path), "--db", db)
-        (row,) = run("query", given(case, "desc", shared, tmp_path), "--db", db, "--json").rows
+        options = ["--db", f"{number}.db", "--device", "ascend910a"]
+        run("seed", given(case, "repository", shared, tmp_path), *options)
+        (row,) = run("query", given(case, "desc", shared, tmp_path), *options, "--json").rows
         assert typed(row["akg_attrs"]) == typed(case["expected"]), case["name"]
 
 
