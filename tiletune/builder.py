@@ -103,10 +103,13 @@ def dispatch_text(
     )
     label, dynamic, device = points[0].label, points[0].field, answers[0].device
     kinds = sorted({str(answer.time_evidence) for answer in answers if answer.time_evidence})
+    untuned = sum(answer.match != "exact" for answer in answers)
     if emit == "header":
         about = f"{label} on {device}: within {max_loss:.1%} of each size's best config"
-        entries = [segment[:3] for segment in segments]
-        return dispatch_header(f"{about}, as {' or '.join(kinds) or 'stored'}", dynamic, entries)
+        about += f", as {' or '.join(kinds) or 'stored'}"
+        if untuned:
+            about += f". {untuned} of {len(answers)} sizes are not tuned, so their best is unknown"
+        return dispatch_header(about, dynamic, [segment[:3] for segment in segments])
     return _json(
         {
             "kernel": answers[0].workload.kernel,
@@ -115,7 +118,7 @@ def dispatch_text(
             "device": device,
             "max_loss": max_loss,
             "loss_evidence": kinds,
-            "untuned_sizes": sum(answer.match != "exact" for answer in answers),
+            "untuned_sizes": untuned,
             "entries": [segment._asdict() for segment in segments],
         }
     )

@@ -55,3 +55,15 @@ def test_an_untuned_range_says_so(run):
     done = run("build", "matmul", "m=1..40", "k=64", "n=64")
     assert done.rows["untuned_sizes"] == 40
     assert "tiletune tune matmul m=1..40 k=64 n=64" in done.stderr
+
+
+def test_a_range_whose_first_size_has_fewer_loops(run, tmp_path):
+    rows = ("elementwise", "expr=x+b", "x=1..4x512", "b=512")
+    first, *others = run("build", *rows).rows["entries"]
+    assert (first["last"], others[-1]["last"]) == (1, 4)
+    assert len(first["config"]) < len(others[0]["config"])
+    run("build", *rows, "--emit", "header", "-o", "dispatch.h")
+    check = "int main(void) { return tiletune_dispatch(1)->tile1 || !tiletune_dispatch(2)->tile1; }"
+    write(tmp_path / "check.c", f'#include "dispatch.h"\n{check}\n')
+    subprocess.run(["cc", "-Wall", "-Werror", "check.c", "-o", "check"], check=True)
+    subprocess.run(["./check"], check=True)

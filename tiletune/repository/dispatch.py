@@ -2,7 +2,8 @@
 
 import statistics
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -29,6 +30,15 @@ def dispatch_table(
 ) -> list[Segment]:
     """Each segment runs on for as long as any config still serves all of it, which gives the
     fewest segments that the range's own configs allow. Nothing is searched."""
+    # A size can change the parameters, as where an axis of 1 has no loop.
+    runs = groupby(zip(sizes, answers, strict=True), lambda pair: space_of(pair[1]).parameters)
+    return [segment for _, run in runs for segment in _segments(dict(run), max_loss, runs_of)]
+
+
+def _segments(
+    by_size: Mapping[int, Answer], max_loss: float, runs_of: Callable[[Answer], Sequence[Run]]
+) -> list[Segment]:
+    sizes, answers = list(by_size), list(by_size.values())
     pool = _pool(answers)
     segments = []
     rows, worst, first = np.arange(0), np.zeros(0), 0
