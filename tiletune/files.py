@@ -8,6 +8,9 @@ from typing import Any
 from tiletune import bounds
 from tiletune.errors import InputError
 
+# /dev/stdout is a link to a plain file when output is redirected, and must not replace that file.
+_STREAM_FOLDERS = (Path("/dev"), Path("/dev/fd"))
+
 
 class blamed_on:
     """Put a file name, or another place, in front of any `InputError` raised inside.
@@ -94,8 +97,9 @@ def write_text(path: Path, text: str) -> bool:
     """Replace a file in one step, unless it holds `text` already. Says whether it changed."""
     data = text.encode()
     try:
-        if path.exists() and not path.is_file():  # such as /dev/stdout
-            path.write_bytes(data)
+        if path.parent in _STREAM_FOLDERS or (path.exists() and not path.is_file()):
+            with path.open("ab") as stream:
+                stream.write(data)
             return True
         if path.exists() and path.stat().st_size == len(data) and path.read_bytes() == data:
             return False

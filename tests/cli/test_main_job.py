@@ -215,6 +215,34 @@ def test_output_fits_80_columns_and_names_stay_text(run, tmp_path):
     assert "[bold]\\x1b[31m.info" in done[0].stdout and "\x1b" not in "".join(lines)
 
 
+def test_a_narrow_terminal_cuts_no_digits_off(run):
+    rows = run("tune", "matmul", "m=16,1024", "k=512", "n=4096", "--json").rows
+    words = run("list", env={"COLUMNS": "40"}).stdout.split()
+    assert {"m=16", "m=1024", *(f"{row['time_us']:.2f}" for row in rows)} <= set(words)
+
+
+def test_output_to_a_closed_pipe_or_an_appended_file(tmp_path):
+    command = [sys.executable, "-m", "tiletune"]
+    buffered = {name: value for name, value in os.environ.items() if name != "PYTHONUNBUFFERED"}
+    reader, writer = os.pipe()
+    os.close(reader)
+    with os.fdopen(writer, "wb") as pipe:
+        done = subprocess.run(
+            [*command, "devices", "910b2"], stdout=pipe, stderr=subprocess.PIPE, env=buffered
+        )
+    assert (done.returncode, done.stderr) == (1, b"")
+    log = write(tmp_path / "log", "earlier\n")
+    with log.open("a") as file:
+        words = ["build", *MATMUL, "-o", "/dev/stdout"]
+        subprocess.run([*command, *words], stdout=file, cwd=tmp_path, check=True)
+    assert log.read_text().startswith("earlier\n{")
+
+
+def test_size_after_a_file_that_has_no_dynamic_size_is_refused(run, tmp_path):
+    for path in (write(tmp_path / "config.json", TINY_MODEL), write(tmp_path / "w.csv", "")):
+        assert "size= applies" in run("tune", path, "size=8", status=2).stderr
+
+
 def test_output_is_the_same_whatever_the_hash_seed_and_order(cli):
     works = [ALL_KERNELS[:4], ALL_KERNELS[-5:]]
     for seed, order in enumerate([works, works[::-1]]):

@@ -51,18 +51,26 @@ def make_app(names: Iterable[str] = COMMANDS) -> typer.Typer:
 def main() -> None:
     warnings.simplefilter("always", TiletuneWarning)
     warnings.showwarning = _show_warning
-    for stream in (sys.stdout, sys.stderr):
+    for stream in filter(None, (sys.stdout, sys.stderr)):  # None if it was closed
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     # Loading only the command that was asked for saves a third of a query's start-up.
     asked = [word for word in sys.argv[1:2] if word in COMMANDS]
     try:
-        make_app(asked or COMMANDS)(prog_name="tiletune")
+        _run(make_app(asked or COMMANDS))
     except TiletuneError as error:
         _say(f"error: {error}")
         sys.exit(1 if isinstance(error, TuningError | MissError) else 2)
     except OSError as error:  # such as a full disk under redirected output
-        _say(f"error: {error}")
+        if not isinstance(error, BrokenPipeError):  # `| head` has all that it wants
+            _say(f"error: {error}")
         os._exit(1)  # a normal exit would try to flush the output again
+
+
+def _run(app: typer.Typer) -> None:
+    try:
+        app(prog_name="tiletune")
+    finally:
+        print(end="", flush=True)  # left to the interpreter's exit, a failure is a traceback
 
 
 def _print_version(asked: bool) -> None:

@@ -8,7 +8,17 @@ import typer
 
 from tiletune import querying
 from tiletune.cli import common
-from tiletune.cli.common import AsJson, ConfigText, Context, Db, DeviceName, Workloads
+from tiletune.cli.common import (
+    AsJson,
+    ConfigText,
+    Context,
+    Db,
+    DeviceName,
+    Dtype,
+    Tokens,
+    Tp,
+    Workloads,
+)
 from tiletune.errors import InputError
 from tiletune.files import blamed_on
 from tiletune.report.explanation import print_explanation
@@ -28,15 +38,18 @@ def explain_command(
     db: Db = None,
     as_json: AsJson = False,
     context: Context = None,
+    tokens: Tokens = None,
+    tp: Tp = None,
+    dtype: Dtype = None,
 ) -> None:
     """Show why a config is fast or slow: pipes, buffers, cores and runners-up.
 
     \b
     Examples:
       tiletune explain matmul m=512 k=4096 n=11008
-      tiletune explain matmul m=512 k=512 n=512 --config m0=64,n0=128 --trace t.json
+      tiletune explain matmul m=512 k=512 n=512 --config m0=64 --trace t.json
     """
-    requests, chip = common.read_target(workloads, device, context)
+    requests, chip = common.read_target(workloads, device, context, tokens, tp, dtype)
     if trace is not None and len(requests) != 1:
         raise InputError(f"--trace takes one workload, not {len(requests)}")
     outcomes = querying.answer_all(common.store_at(db), requests, chip)

@@ -15,7 +15,7 @@ from tiletune.kernels.base import Kernel
 from tiletune.kernels.fields import Field, size
 
 _PAIR = re.compile(r"([^\W\d]\w*)=(.*)", re.DOTALL)
-_RANGE = re.compile(r"[^x]*\.\.[^x]*", re.IGNORECASE)
+_RANGE = re.compile(r"(?<![^x])[^x]*\.\.[^x]*", re.IGNORECASE)
 
 
 def read_requests(
@@ -142,6 +142,7 @@ def _from_path(
     if path.suffix.lower() in (".csv", ".tsv", ".txt"):
         from tiletune.formats.workload_table import read_workloads
 
+        _refuse_size(path, pairs)
         workloads = read_workloads(path, lambda name: kernels.by_name(name, own))
         return [Request.typed(work, str(path)) for work in workloads]
 
@@ -152,12 +153,19 @@ def _from_path(
     if path.is_dir():
         return folder_requests(path, pairs.get("size"), options.context)
     raw = read_json(path)
-    with blamed_on(path):
-        if isinstance(raw, dict) and not {"op_desc", "output_desc", "process"} & raw.keys():
-            from tiletune.formats.model import model_requests
+    if isinstance(raw, dict) and not {"op_desc", "output_desc", "process"} & raw.keys():
+        from tiletune.formats.model import model_requests
 
+        _refuse_size(path, pairs)
+        with blamed_on(path):
             return model_requests(raw, str(path), options)
+    with blamed_on(path):
         return description_requests(raw, str(path), pairs.get("size"), options.context)
+
+
+def _refuse_size(path: Path, pairs: Mapping[str, str]) -> None:
+    if "size" in pairs:
+        raise InputError(f"after {path}: size= applies to kernel descriptions only")
 
 
 def _check_count(count: int) -> None:

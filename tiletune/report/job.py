@@ -108,18 +108,19 @@ class _Share(NamedTuple):
 
 def print_steps(outcomes: Sequence[Outcome]) -> None:
     """A model's time per step, with each kernel weighted by how often it runs."""
-    steps = defaultdict(list)
+    models: dict[str | None, dict[int, list[_Share]]] = defaultdict(lambda: defaultdict(list))
     for one in outcomes:
         use, answer = one.request.use, one.answer
         if use and answer and answer.time_us:
             times = answer.time_us, answer.default_time_us or answer.time_us
             tuned_us, default_us = (use.per_step * time_us for time_us in times)
             share = _Share(tuned_us, default_us, use.layer, str(answer.time_evidence))
-            steps[one.request.source, use.tokens].append(share)
-    if steps:
-        print(wrapped("Time per step on one rank, without communication or skipped layers"))
+            models[one.request.source][use.tokens].append(share)
+    for source, steps in models.items():
+        title = "Time per step on one rank, without communication or skipped and failed layers"
+        print(wrapped(title if len(models) == 1 else f"{source}: {title}", rest="    "))
         columns = ["tokens", "default us", "tuned us", "gain", "evidence", "where the time goes"]
-        rows = ([tokens, *_step_cells(shares)] for (_, tokens), shares in steps.items())
+        rows = ([tokens, *_step_cells(shares)] for tokens, shares in steps.items())
         tables.print_table(columns, rows, numeric=",".join(columns[:4]))
         print()
 

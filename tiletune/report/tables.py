@@ -7,6 +7,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
@@ -20,6 +21,7 @@ from tiletune.tuner.outcome import Outcome
 # Parameters get a column each while their names leave room for the rest in 80 columns.
 _PARAMETER_ROOM = 40
 _REASONS_NAMED = 12
+_LEAST_FOLDED = 10
 
 
 class Result(NamedTuple):
@@ -58,9 +60,22 @@ def print_table(
         collapse_padding=True,
         padding=(0, 1),
     )
-    for row in rows:
-        table.add_row(*(Text(printable(str(cell))) for cell in row))
-    console().print(table)
+    cells = [[printable(str(cell)) for cell in row] for row in rows]
+    for row in cells:
+        table.add_row(*map(Text, row))
+    # Too narrow a terminal may wrap the lines itself; rich would cut digits off the numbers.
+    widths = (
+        _least_width(*pair)
+        for pair in zip(table.columns, zip(columns, *cells, strict=True), strict=True)
+    )
+    screen = console()
+    screen.width = max(screen.width, sum(widths) + len(columns))
+    screen.print(table)
+
+
+def _least_width(column: Column, cells: Sequence[str]) -> int:
+    widest = max(cell_len(line) for cell in cells for line in cell.split("\n"))
+    return widest if column.no_wrap else min(widest, _LEAST_FOLDED)
 
 
 def print_results(results: Sequence[Result], keep_order: bool = False) -> None:
@@ -82,6 +97,8 @@ def outcome_result(outcome: Outcome, answer: Answer) -> Result:
     words = answer.workload.arguments()
     if request.description is not None:
         words = [Path(str(request.source)).name, *request.arguments()[1:]]
+    elif request.use is not None:
+        words = [request.use.layer, *words]
     evidence = "default" if answer.match == "default" else str(answer.evidence)
     return Result(
         answer.workload.kernel,
