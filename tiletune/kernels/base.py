@@ -117,7 +117,10 @@ class Kernel:
         with blamed_on(self.name):
             values = self.complete(self._with_defaults(parsed))
         values = {one.name: values[one.name] for one in self.fields if one.name in values} | values
-        identity = {name: v for name, v in values.items() if self.field(name).affects_tiling}
+        identity = values.copy()
+        for one in self.fields:
+            if not one.affects_tiling:
+                identity.pop(one.name, None)
         return Workload(self.name, canonical_json(identity), MappingProxyType(values), self)
 
     def _with_defaults(self, parsed: dict[str, Value]) -> dict[str, Value]:

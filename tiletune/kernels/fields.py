@@ -16,6 +16,7 @@ Value = int | float | bool | str | Shape
 
 _NUMBER = re.compile(r"[+-]?\d{1,30}(\.\d{0,30})?([eE][+-]?\d{1,2})?", re.ASCII)
 _THOUSANDS = re.compile(r"[+-]?\d{1,3}\.\d{3}", re.ASCII)
+_INTEGERS = (int, np.integer)
 _FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
@@ -43,7 +44,7 @@ class Field:
 
 def integer(value: object) -> int:
     """A whole number, also as spreadsheets write it (`4096.0`)."""
-    if isinstance(value, int | np.integer) and not isinstance(value, bool):
+    if isinstance(value, _INTEGERS) and not isinstance(value, bool):
         return int(value)
     text = str(value).strip()
     if _THOUSANDS.fullmatch(text):

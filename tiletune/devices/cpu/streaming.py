@@ -12,7 +12,6 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from tiletune.devices.cpu.description import CpuDevice
-from tiletune.kernels.limits import ceil_div
 
 CALL_US = 2.0
 TASK_US = 0.05
@@ -68,4 +67,4 @@ def parallel_us(serial_us: Any, tasks: Any, threads: int) -> Any:
     task_us = serial_us / tasks + TASK_US
     shared = np.minimum(tasks, threads) > 1
     # Threads never run quite in step, so the last one ends a little of a task later.
-    return task_us * (ceil_div(tasks, threads) + 0.1 * shared) + _WAKE_US * shared
+    return task_us * (np.ceil(tasks / threads) + 0.1 * shared) + _WAKE_US * shared
