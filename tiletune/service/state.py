@@ -46,12 +46,16 @@ class Service:
         return self._misses is not None
 
     def start(self) -> None:
-        for part in filter(None, (self._supervisor, self._misses)):
-            part.start()
+        if self._supervisor:
+            self._supervisor.start()
+        if self._misses:
+            self._misses.start()
 
     def stop(self) -> None:
-        for part in filter(None, (self._misses, self._supervisor)):
-            part.stop()
+        if self._misses:
+            self._misses.stop()
+        if self._supervisor:
+            self._supervisor.stop()
 
     def notice(self, miss: Miss) -> None:
         if self._misses:

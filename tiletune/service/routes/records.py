@@ -28,8 +28,8 @@ def add_routes(app: FastAPI, service: Service) -> None:
         device: models.Name | None = None,
         kernel: models.Name | None = None,
         field: Annotated[
-            list[models.Text] | None,
-            Query(max_length=64, description="As `m=1,16`. It needs a kernel."),
+            list[models.Name] | None,
+            Query(max_length=16, description="As `m=1,16`. It needs a kernel."),
         ] = None,
         evidence: Evidence | None = None,
         stale: bool = False,
