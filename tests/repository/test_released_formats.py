@@ -1,0 +1,66 @@
+"""What users stored with a released version opens whole. The fixtures never change.
+
+Their measured times came from a command that makes them up.
+"""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tiletune.repository.connection import SCHEMA_VERSION
+
+FIXTURES = Path(__file__).resolve().parents[1] / "fixtures"
+VERSIONS = range(1, SCHEMA_VERSION + 1)
+LISTS = ("records", "akg_keys", "runs", "akg_entries", "misses")
+
+
+def stored(version):
+    return json.loads((FIXTURES / f"v{version}.json").read_text(encoding="utf-8"))
+
+
+def assert_whole(export, version):
+    """A later version may add fields, and may lose none."""
+    for name in LISTS:
+        items = stored(version)[name]
+        assert items, f"the fixture has no {name}"
+        for old, new in zip(items, export[name], strict=True):
+            assert old.items() <= new.items()
+
+
+@pytest.fixture(params=VERSIONS)
+def version(request, tmp_path):
+    """Its database is the scratch folder's repository."""
+    shutil.copyfile(FIXTURES / f"v{request.param}.db", tmp_path / "tiletune.db")
+    return request.param
+
+
+def test_a_database_opens_whole(run, version):
+    assert_whole(run("export").rows, version)
+    (job,) = run("jobs", "--json").rows
+    assert (job["state"], job["label"]) == ("done", "matmul m=16 k=1024 n=1024 dtype=bfloat16")
+
+
+@pytest.mark.parametrize("source", ["tiletune.db", "export"])
+def test_a_database_or_an_export_is_seeded_whole(run, version, source):
+    path = FIXTURES / f"v{version}.json" if source == "export" else source
+    run("seed", path, "--db", "new.db")
+    assert_whole(run("export", "--db", "new.db").rows, version)
+
+
+def test_every_record_still_answers_its_workload(run, version):
+    for record in stored(version)["records"]:
+        fields = [
+            f"{name}={'x'.join(map(str, value)) if isinstance(value, list) else value}"
+            for name, value in record["workload"].items()
+        ]
+        options = ("--device", record["device"], "--exact", "--json")
+        (row,) = run("query", record["kernel"], *fields, *options).rows
+        for name in ("config", "evidence", "pinned"):
+            assert row[name] == record[name]
+
+
+def test_a_database_takes_new_records(run, version):
+    run("tune", "matmul", "m=48", "k=48", "n=48")
+    assert len(run("list", "--json").rows) == len(stored(version)["records"]) + 1
