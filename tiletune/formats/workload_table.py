@@ -12,7 +12,8 @@ from tiletune.kernels.base import Kernel, Workload
 
 # Remarks, and the columns of our own CSV export that describe a result.
 OTHER_COLUMNS = frozenset(
-    {"kernel", "name", "note", "notes", "comment", "device", "config", "evidence", "pinned"}
+    {"name", "layer", "description", "note", "notes", "comment", "comments", "remark", "remarks"}
+    | {"kernel", "device", "config", "evidence", "pinned"}
     | {"time_us", "default_time_us", "spread", "strategy", "trials"}
 )
 
