@@ -66,7 +66,7 @@ def build_command(
     tp: Tp = None,
     dtype: Dtype = None,
 ) -> None:
-    """Emit the tiling for a kernel build, or a dispatch table for a range of sizes.
+    """Emit a kernel build's tiling, or a range's dispatch table.
 
     \b
     Examples:

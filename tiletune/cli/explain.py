@@ -42,7 +42,7 @@ def explain_command(
     tp: Tp = None,
     dtype: Dtype = None,
 ) -> None:
-    """Show why a config is fast or slow: pipes, buffers, cores and runners-up.
+    """Show why a config is fast or slow, and its runners-up.
 
     \b
     Examples:

@@ -17,7 +17,7 @@ def query_command(
     tp: Tp = None,
     dtype: Dtype = None,
 ) -> None:
-    """Show what a build would get. It never searches.
+    """Show what a build would get, without searching.
 
     \b
     Example:

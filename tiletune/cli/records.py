@@ -136,7 +136,7 @@ def pin_command(
     db: Db = None,
     context: Context = None,
 ) -> None:
-    """Keep the stored config, or the one given, whatever tune and seed find.
+    """Keep a config, whatever tune and seed find.
 
     \b
     Example:
@@ -167,7 +167,7 @@ def misses_command(
     db: Db = None,
     as_json: AsJson = False,
 ) -> None:
-    """List what builds asked for and did not find, the most frequent first.
+    """List what builds did not find, the most frequent first.
 
     \b
     Example:

@@ -19,7 +19,7 @@ def report_command(
     device: DeviceFilter = None,
     db: Db = None,
 ) -> None:
-    """Write the records and their charts as one HTML page that works offline.
+    """Write the records and their charts as one offline page.
 
     \b
     Example:

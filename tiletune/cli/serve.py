@@ -50,7 +50,7 @@ def serve_command(
         typer.Option(metavar="PATH", help="The repository. Else TILETUNE_DB, else ./tiletune.db."),
     ] = None,
 ) -> None:
-    """Serve the repository over HTTP, and run the jobs that clients submit.
+    """Serve the repository over HTTP, and run clients' jobs.
 
     TILETUNE_TOKEN sets the token that may read and write, and TILETUNE_READ_TOKEN one that may
     only read.

@@ -81,13 +81,14 @@ def _least_width(column: Column, cells: Sequence[str]) -> int:
 def print_results(results: Sequence[Result], keep_order: bool = False) -> None:
     """A table for each kernel and device, or with `keep_order` for each run of them."""
 
-    def group(result: Result) -> tuple[str, str, tuple[str, ...]]:
-        return result.kernel, result.device, tuple(result.config)
+    def group(result: Result) -> tuple[str, str, str | None]:
+        # A kernel's paths have unlike parameters. Its loop nests differ only in how many.
+        return result.kernel, result.device, next(reversed(list(result.config)), None)
 
     order = {name: at for at, name in enumerate(dict.fromkeys(map(group, results)))}
     ordered = results if keep_order else sorted(results, key=lambda result: order[group(result)])
-    for (kernel, device, parameters), rows in groupby(ordered, key=group):
-        _print_group(kernel, device, parameters, list(rows))
+    for (kernel, device, _), rows in groupby(ordered, key=group):
+        _print_group(kernel, device, list(rows))
     if any(result.evidence.startswith("imported") and result.time_us for result in results):
         print(wrapped("The times of imported configs are predicted."))
 
@@ -98,7 +99,7 @@ def outcome_result(outcome: Outcome, answer: Answer) -> Result:
     if request.description is not None:
         words = [Path(str(request.source)).name, *request.arguments()[1:]]
     elif request.use is not None:
-        words = [request.use.layer, *words]
+        words = [f"{request.use.layer}:", *words]
     evidence = "default" if answer.match == "default" else str(answer.evidence)
     return Result(
         answer.workload.kernel,
@@ -153,11 +154,14 @@ def _marked(evidence: str, pinned: bool, stale: bool) -> str:
     return "\n".join([evidence, *["pinned"] * pinned, *["stale"] * stale])
 
 
-def _print_group(kernel: str, device: str, parameters: Sequence[str], rows: list[Result]) -> None:
+def _print_group(kernel: str, device: str, rows: list[Result]) -> None:
+    configs = sorted((row.config for row in rows), key=len, reverse=True)
+    parameters = list(dict.fromkeys(name for config in configs for name in config))
     shared = [word for word in rows[0].words if all(word in row.words for row in rows)]
+    shared = [word for word in shared if not word.endswith(":")]  # a layer's name stays in its row
     print(wrapped(" ".join([kernel, *shared, "on", device]), rest="    "))
     apart = sum(len(name) + 1 for name in parameters) <= _PARAMETER_ROOM
-    config_columns = list(parameters) if apart else ["config"]
+    config_columns = parameters if apart else ["config"]
     names = [" ".join(word for word in row.words if word not in shared) or "-" for row in rows]
     named = set(names) != {"-"}
     print_table(
@@ -165,7 +169,11 @@ def _print_group(kernel: str, device: str, parameters: Sequence[str], rows: list
         (
             [
                 *[name] * named,
-                *(map(text, row.config.values()) if apart else [pairs(row.config)]),
+                *(
+                    [text(row.config.get(one, "-")) for one in parameters]
+                    if apart
+                    else [pairs(row.config)]
+                ),
                 microseconds(row.time_us),
                 gain(row.time_us, row.default_time_us),
                 row.evidence,
