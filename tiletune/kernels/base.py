@@ -2,7 +2,7 @@
 
 import json
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from importlib import import_module
@@ -62,6 +62,19 @@ class Workload:
             return False
 
 
+class _Layout:
+    """A kernel's fields, sorted by role once, since a server makes a workload for each lookup."""
+
+    def __init__(self, fields: Sequence[Field]) -> None:
+        self.names = [one.name for one in fields]
+        self.by_lower_name = {one.name.lower(): one for one in fields}
+        self.defaults = {one.name: one.default for one in fields if one.default is not None}
+        self.borrowed = {one.name: one.default_from for one in fields if one.default_from}
+        spared = {*self.defaults, *self.borrowed, *(one.name for one in fields if one.optional)}
+        self.required = [name for name in self.names if name not in spared]
+        self.outside_identity = [one.name for one in fields if not one.affects_tiling]
+
+
 class Kernel:
     """A kind of computation. Instances hold no state, can be pickled, and import little."""
 
@@ -77,7 +90,7 @@ class Kernel:
         return ()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_by_lower_name"}
+        return {name: value for name, value in vars(self).items() if name != "_layout"}
 
     def space(self, workload: Workload, device: Device) -> "Space":
         """Raises `InputError` if the device cannot run the workload."""
@@ -97,13 +110,13 @@ class Kernel:
 
     def field(self, name: str) -> Field:
         """The field of that name, in any letter case."""
-        if one := self._by_lower_name.get(name.lower()):
+        if one := self._layout.by_lower_name.get(name.lower()):
             return one
-        raise unknown(f"{self.name} field", name, (one.name for one in self.fields))
+        raise unknown(f"{self.name} field", name, self._layout.names)
 
     @cached_property
-    def _by_lower_name(self) -> dict[str, Field]:
-        return {one.name.lower(): one for one in self.fields}
+    def _layout(self) -> _Layout:
+        return _Layout(self.fields)
 
     def workload(self, given: Mapping[str, object]) -> Workload:
         parsed: dict[str, Value] = {}
@@ -116,25 +129,20 @@ class Kernel:
                     parsed[described.name] = described.parse(value)
         with blamed_on(self.name):
             values = self.complete(self._with_defaults(parsed))
-        values = {one.name: values[one.name] for one in self.fields if one.name in values} | values
+        values = {name: values[name] for name in self._layout.names if name in values} | values
         identity = values.copy()
-        for one in self.fields:
-            if not one.affects_tiling:
-                identity.pop(one.name, None)
+        for name in self._layout.outside_identity:
+            identity.pop(name, None)
         return Workload(self.name, canonical_json(identity), MappingProxyType(values), self)
 
     def _with_defaults(self, parsed: dict[str, Value]) -> dict[str, Value]:
-        values: dict[str, Value] = {}
-        missing = []
-        for one in self.fields:
-            value = parsed.get(one.name, values.get(one.default_from or "", one.default))
-            if value is not None:
-                values[one.name] = value
-            elif not one.optional and not one.default_from:
-                missing.append(one.name)
-        if missing:
+        layout = self._layout
+        if missing := [name for name in layout.required if name not in parsed]:
             raise InputError(f"missing {', '.join(missing)}. Give each as field=value")
-        return values | parsed
+        values = layout.defaults | parsed
+        for name, source in layout.borrowed.items():
+            values.setdefault(name, values[source])
+        return values
 
 
 canonical_json = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode

@@ -1,6 +1,7 @@
 """What became of each request."""
 
 from collections.abc import Iterable
+from operator import attrgetter
 from typing import Any, Literal, NamedTuple
 
 from tiletune.devices.base import Device
@@ -32,11 +33,12 @@ class Outcome(NamedTuple):
         """The object that `--json` prints. docs/formats.md lists its fields."""
         request, answer = self.request, self.answer
         work = request.workload
-        row = {
+        values = _answer_values(answer) if answer else [None] * len(_ANSWER_FIELDS)
+        return {
             "kernel": work and work.kernel,
             "workload": work and dict(work.fields),
             "device": self.device,
-            **{name: answer and getattr(answer, name) for name in _ANSWER_FIELDS},
+            **dict(zip(_ANSWER_FIELDS, values, strict=True)),
             "akg_key": request.akg_key and request.akg_key._asdict(),
             "akg_attrs": self.akg_attrs,
             "source": request.source,
@@ -44,14 +46,15 @@ class Outcome(NamedTuple):
             "status": self.status,
             "reason": self.reason,
             "error": self.reason if self.status == "failed" else None,
+            "notes": list(answer.notes) if answer else [],
         }
-        return row | {"notes": list(answer.notes) if answer else []}
 
 
 _ANSWER_FIELDS = (
     *("config", "plan", "time_us", "default_time_us", "evidence", "match"),
     *("time_evidence", "spread", "pinned", "stale", "neighbour"),
 )
+_answer_values = attrgetter(*_ANSWER_FIELDS)
 
 
 def open_space(request: Request, device: Device) -> Space | Outcome:
