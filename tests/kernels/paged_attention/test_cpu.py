@@ -18,10 +18,10 @@ def space_of(*values, isa=None, threads=3):
 @pytest.mark.parametrize(
     ("isa", "values", "config"),
     [
-        ("avx512", (3, 14, 2, 37, 131, 7, True), (14, 1, 32, 7, 1)),
-        ("avx512", (2, 5, 5, 300, 33, 1, False), (2, 5, 16, 1, 1)),
-        ("avx2", (3, 12, 2, 19, 70, 128, True), (5, 3, 16, 4, 1)),
-        ("neon", (2, 9, 3, 1, 1, 3, False), (9, 2, 48, 2, 0)),
+        ("avx512", (3, 14, 2, 37, 131, 7, True), (14, 1, 32, 8, 7, 1)),
+        ("avx512", (2, 5, 5, 300, 33, 1, False), (2, 5, 16, 4, 1, 2)),
+        ("avx2", (3, 12, 2, 19, 70, 128, True), (5, 3, 16, 16, 4, 1)),
+        ("neon", (2, 9, 3, 1, 1, 3, False), (9, 2, 48, 12, 2, 0)),
     ],
 )
 def test_ragged_shapes_match_numpy_under_the_sanitizer(isa, values, config, tmp_path):

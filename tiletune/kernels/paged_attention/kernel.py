@@ -31,8 +31,9 @@ class PagedAttention(Kernel):
             "headSplit": "query heads in one task",
             "contextSplit": "ranges that a context is cut into, each a task of its own",
             "chunk": "tokens between two updates of the running softmax",
+            "tokenTile": "rows of the cache that all heads finish before the next",
             "queryTile": "query heads that share each vector loaded from the cache",
-            "prefetch": "1: the next keys or values are fetched during the arithmetic",
+            "prefetch": "the next rows are fetched ahead: 1 into L1, 2 into L2, 0 not",
         },
     }
 

@@ -3,6 +3,7 @@
 // A task is one sequence, HEAD_SPLIT query heads and one of CONTEXT_SPLIT ranges of the context.
 // It walks its range CHUNK tokens at a time with a running softmax, so keys and values are read
 // once. Its heads form bundles of up to QUERIES, which share each vector loaded from the cache.
+// All bundles finish TOKEN_TILE rows before any goes on, so memory is read nearly in address order.
 
 #define BAD_LENGTH 1
 #define BAD_PAGE 2
@@ -14,11 +15,11 @@
 // lane of a vector of scores always belongs to the same query.
 #define WIDTH (QUERIES > 4 ? 8 : QUERIES > 2 ? 4 : QUERIES)
 #define SCORE_VECTORS (CHUNK * WIDTH / LANES)
-#define TOKENS (ACCUMULATORS / WIDTH)  // scored together
+#define TOKENS MIN(ACCUMULATORS / WIDTH, 4)  // scored together; more would collide in L1
+#define TOTALS MIN(TOKENS * WIDTH, LANES)    // scores that one vector yields
 #define STRIP MIN(VECTORS, ACCUMULATORS / QUERIES)  // vectors of output summed together
 #define LINE 16  // floats in a cache line
-#define INTO_L2 2
-#define SCOUT 1024  // floats
+#define LOCALITY (PREFETCH == 1 ? 3 : 2)  // as __builtin_prefetch names L1 and L2
 
 union scores {
     vec vectors[SCORE_VECTORS];
@@ -29,9 +30,9 @@ struct bundle {
     vec query[VECTORS][QUERIES];  // scaled, and padded with zeros
     vec sum[VECTORS][QUERIES];    // of values, weighted by exp(score - top)
     vec top, weight;              // the highest score so far, and the sum of the weights
-    vec shrink;                   // what the last chunk's rise of `top` does to older weights
     union scores scores;          // of the last chunk, and later its weights
-    int64_t first_head, heads, column;
+    int64_t first_head, heads;
+    int64_t offset;               // of its KV head, in the task's part of a row
 };
 
 // What one range of the context gives for one head.
@@ -63,16 +64,19 @@ INLINE vec load_head(const float *head, int64_t v) {
         if (WIDTH <= 1) v = op(v, SHUFFLE(v, v, LANE_XOR, 1));              \
     } while (0)
 
-// Adds lanes `k` apart, and packs the results of two vectors into one.
+// Adds lanes `k` apart, and packs the results of two vectors into one while there are two.
 #define OWN_LANE(i, k) ((i) + ((i) & (k) ? LANES : 0))
 #define OTHER_LANE(i, k) (LANE_XOR(i, k) + ((i) & (k) ? LANES : 0))
-#define FOLD(v, k)                                                 \
-    UNROLL for (int i = 0; k < LANES && i < LANES / k / 2; i++)    \
-        v[i] = SHUFFLE(v[2 * i], v[2 * i + 1], OWN_LANE, k) +      \
-               SHUFFLE(v[2 * i], v[2 * i + 1], OTHER_LANE, k)
+#define FOLD(v, k)                                                                 \
+    do {                                                                           \
+        UNROLL for (int i = 0; i < TOTALS / k / 2; i++)                            \
+            v[i] = SHUFFLE(v[2 * i], v[2 * i + 1], OWN_LANE, k) +                  \
+                   SHUFFLE(v[2 * i], v[2 * i + 1], OTHER_LANE, k);                 \
+        if (TOTALS <= k && k < LANES) v[0] += SHUFFLE(v[0], v[0], LANE_XOR, k);    \
+    } while (0)
 
 // Lane i of the result is the sum of the lanes of v[i].
-INLINE vec totals(vec v[LANES]) {
+INLINE vec totals(vec v[TOTALS]) {
     FOLD(v, 1);
     FOLD(v, 2);
     FOLD(v, 4);
@@ -80,11 +84,10 @@ INLINE vec totals(vec v[LANES]) {
     return v[0];
 }
 
-// Walks the rows that the next step will read, in address order, while this step computes.
+// Walks the rows of the next tile, in address order, while this one is computed.
 // The hardware cannot guess where the next page lies, and falls behind on interleaved rows.
 struct lookahead {
-    const float *cache;
-    const int64_t *row, *rows_end;
+    const float *const *row, *const *rows_end;
     int64_t floats;  // of each row
     const float *at, *end;
 };
@@ -93,118 +96,117 @@ INLINE void fetch(struct lookahead *ahead, int lines) {
     if (!PREFETCH) return;
     if (ahead->at >= ahead->end) {
         if (ahead->row == ahead->rows_end) return;
-        const float *start = ahead->cache + *ahead->row++;
+        const float *start = *ahead->row++;
         if (start != ahead->end) ahead->at = start;
         ahead->end = start + ahead->floats;
-        if (HEAD_TASKS > 1) __builtin_prefetch(ahead->end - 1, 0, INTO_L2);  // rows straddle lines
+        if (HEAD_TASKS > 1) __builtin_prefetch(ahead->end - 1, 0, LOCALITY);  // rows straddle lines
     }
-    UNROLL for (int i = 0; i < lines; i++) __builtin_prefetch(ahead->at + i * LINE, 0, INTO_L2);
-    // Where whole pages are read, one line further on as well: measured 5% faster on Zen 4.
-    if (HEAD_TASKS == 1 && BLOCK_SIZE * KV_HEADS * HEAD_SIZE >= 8 * SCOUT)
-        __builtin_prefetch(ahead->at + SCOUT, 0, INTO_L2);
+    UNROLL for (int i = 0; i < lines; i++) __builtin_prefetch(ahead->at + i * LINE, 0, LOCALITY);
     ahead->at += lines * LINE;
 }
 
-INLINE void score(struct bundle *b, const float *keys, const int64_t *rows,
-                  struct lookahead *ahead) {
-    enum { TOGETHER = MIN(TOKENS, 4) };  // more rows at once would collide in the L1 cache
-    for (int first = 0; first < CHUNK; first += TOKENS) {
-        vec dots[ACCUMULATORS];
-        UNROLL for (int i = 0; i < ACCUMULATORS; i++) dots[i] = vsplat(0);
-        UNROLL for (int t0 = 0; t0 < TOKENS; t0 += TOGETHER)
-            for (int64_t v = 0; v < VECTORS; v++) {
-                fetch(ahead, CEIL_DIV(TOGETHER * LANES, LINE));
-                vec key[TOGETHER];
-                UNROLL for (int t = 0; t < TOGETHER; t++)
-                    key[t] = in_register(load_head(keys + rows[first + t0 + t], v));
-                UNROLL for (int q = 0; q < QUERIES; q++) {
-                    vec query = in_register(b->query[v][q]);
-                    UNROLL for (int t = 0; t < TOGETHER; t++)
-                        dots[(t0 + t) * WIDTH + q] += key[t] * query;
-                }
-            }
-        UNROLL for (int i = 0; i < ACCUMULATORS; i += LANES)
-            b->scores.vectors[(first * WIDTH + i) / LANES] = totals(dots + i);
+// Scores the TOKENS rows from `first` on.
+INLINE void score(struct bundle *b, const float *const *keys, int first, struct lookahead *ahead) {
+    vec dots[TOKENS * WIDTH];
+    UNROLL for (int i = 0; i < TOKENS * WIDTH; i++) dots[i] = vsplat(0);
+    for (int64_t v = 0; v < VECTORS; v++) {
+        fetch(ahead, CEIL_DIV(TOKENS * LANES, LINE));
+        vec key[TOKENS];
+        UNROLL for (int t = 0; t < TOKENS; t++)
+            key[t] = in_register(load_head(keys[first + t] + b->offset, v));
+        UNROLL for (int q = 0; q < QUERIES; q++) {
+            vec query = in_register(b->query[v][q]);
+            UNROLL for (int t = 0; t < TOKENS; t++) dots[t * WIDTH + q] += key[t] * query;
+        }
+    }
+    UNROLL for (int i = 0; i < TOKENS * WIDTH; i += TOTALS) {
+        vec sums = totals(dots + i);
+        memcpy((float *)&b->scores + first * WIDTH + i, &sums, TOTALS * sizeof(float));
     }
 }
 
 // Turns the chunk's scores into weights. `bias` is the mask, laid out like the scores.
-INLINE void soften(struct bundle *b, const vec *bias) {
+// Not inlined: the constants of exp would take registers from the loops over keys and values.
+__attribute__((noinline)) static void soften(struct bundle *b, const vec *bias) {
     vec *scores = b->scores.vectors, top = b->top;
     for (int i = 0; i < SCORE_VECTORS; i++) top = larger(scores[i] += bias[i], top);
     ACROSS_TOKENS(top, larger);
-    vec weight = {0};
+    vec weight = {0}, shrink = vexp(b->top - top);
     for (int i = 0; i < SCORE_VECTORS; i++) weight += scores[i] = vexp(scores[i] - top);
-    b->shrink = vexp(b->top - top);
-    b->weight = b->weight * b->shrink + weight;
+    for (int64_t v = 0; v < VECTORS; v++)
+        UNROLL for (int q = 0; q < QUERIES; q++) b->sum[v][q] *= shrink[q];
+    b->weight = b->weight * shrink + weight;
     b->top = top;
 }
 
-INLINE void weigh_strip(struct bundle *b, const float *values, const int64_t *rows, int tokens,
+INLINE void weigh_strip(struct bundle *b, const float *const *values, int from, int to,
                         int64_t first, int vectors, struct lookahead *ahead) {
-    vec sum[STRIP][QUERIES] = {0};
-    for (int t = 0; t < tokens; t++) {
+    vec sum[STRIP][QUERIES];
+    UNROLL for (int v = 0; v < vectors; v++)
+        UNROLL for (int q = 0; q < QUERIES; q++) sum[v][q] = b->sum[first + v][q];
+    for (int t = from; t < to; t++) {
         fetch(ahead, CEIL_DIV(vectors * LANES, LINE));
         UNROLL for (int v = 0; v < vectors; v++) {
-            vec value = in_register(load_head(values + rows[t], first + v));
+            vec value = in_register(load_head(values[t] + b->offset, first + v));
             UNROLL for (int q = 0; q < QUERIES; q++) sum[v][q] += value * b->scores.of[t][q];
         }
     }
     UNROLL for (int v = 0; v < vectors; v++)
-        UNROLL for (int q = 0; q < QUERIES; q++)
-            b->sum[first + v][q] = b->sum[first + v][q] * b->shrink[q] + sum[v][q];
+        UNROLL for (int q = 0; q < QUERIES; q++) b->sum[first + v][q] = sum[v][q];
 }
 
-INLINE void weigh(struct bundle *b, const float *values, const int64_t *rows, int tokens,
+INLINE void weigh(struct bundle *b, const float *const *values, int from, int to,
                   struct lookahead *ahead) {
     enum { REST = VECTORS % STRIP };
     for (int64_t first = 0; first < VECTORS - REST; first += STRIP)
-        weigh_strip(b, values, rows, tokens, first, STRIP, ahead);
-    if (REST) weigh_strip(b, values, rows, tokens, VECTORS - REST, REST, ahead);
+        weigh_strip(b, values, from, to, first, STRIP, ahead);
+    if (REST) weigh_strip(b, values, from, to, VECTORS - REST, REST, ahead);
 }
 
-// Where in the caches the chunk that starts at `token` lies. Rows past `end` repeat the last one.
-static void find_rows(int64_t *rows, const int32_t *pages, int64_t token, int64_t end) {
-    for (int t = 0; t < CHUNK; t++) {
+// Finds `count` rows of a cache from `token` on. Rows past `end` repeat the last one.
+INLINE void find_rows(const float **rows, int count, const float *cache, const int32_t *pages,
+                      int64_t token, int64_t end) {
+    for (int t = 0; t < count; t++) {
         uint64_t at = MIN(token + t, end - 1);
-        rows[t] = (pages[at / BLOCK_SIZE] * BLOCK_SIZE + at % BLOCK_SIZE) * KV_HEADS * HEAD_SIZE;
+        int64_t slot = pages[at / BLOCK_SIZE] * BLOCK_SIZE + at % BLOCK_SIZE;
+        rows[t] = cache + slot * KV_HEADS * HEAD_SIZE;
     }
 }
 
 static void attend(const struct call *call, int64_t sequence, int64_t start, int64_t end,
                    struct bundle *bundles, struct bundle *last) {
     const int32_t *pages = call->block_table + sequence * call->table_width;
-    int64_t column = bundles->column, floats = last->column + HEAD_SIZE - column;
-    int64_t rows[CHUNK], next_rows[CHUNK];
-    if (start < end) find_rows(next_rows, pages, start, end);
+    int64_t column = bundles->first_head / GROUP * HEAD_SIZE, floats = last->offset + HEAD_SIZE;
     for (int64_t token = start; token < end; token += CHUNK) {
-        int tokens = MIN(CHUNK, end - token);
-        memcpy(rows, next_rows, sizeof rows);
-        find_rows(next_rows, pages, token + CHUNK, end);
+        int tokens = MIN(CHUNK, end - token), rows = ROUND_UP(tokens, TOKEN_TILE);
+        // In the order of reading: the chunk's keys, its values, and the next chunk's first keys.
+        const float *keys[2 * CHUNK + TOKEN_TILE], **values = keys + rows, **next = values + rows;
+        find_rows(keys, rows, call->key_cache + column, pages, token, end);
+        find_rows(values, rows, call->value_cache + column, pages, token, end);
+        find_rows(next, TOKEN_TILE, call->key_cache + column, pages, token + CHUNK, end);
         union scores bias = {0};
         for (int t = MASK ? 0 : tokens; t < CHUNK; t++) {
             float added = t < tokens ? call->mask[sequence * CONTEXT + token + t] : -INF;
             UNROLL for (int q = 0; q < WIDTH; q++) bias.of[t][q] = added;
         }
-        struct lookahead ahead = {call->value_cache + column, rows, rows + tokens, floats};
-        for (struct bundle *b = bundles; b <= last; b++) {
-            score(b, call->key_cache + b->column, rows, &ahead);
-            soften(b, bias.vectors);
-        }
-        int64_t *next_end = next_rows + MIN(CHUNK, end - token - tokens);
-        ahead = (struct lookahead){call->key_cache + column, next_rows, next_end, floats};
-        for (struct bundle *b = bundles; b <= last; b++)
-            weigh(b, call->value_cache + b->column, rows, tokens, &ahead);
+        struct lookahead ahead = {keys + TOKEN_TILE, next + TOKEN_TILE, floats};
+        for (int from = 0; from < tokens; from += TOKEN_TILE)
+            for (struct bundle *b = bundles; b <= last; b++)
+                for (int t = from; t < from + TOKEN_TILE; t += TOKENS) score(b, keys, t, &ahead);
+        for (struct bundle *b = bundles; b <= last; b++) soften(b, bias.vectors);
+        for (int from = 0; from < tokens; from += TOKEN_TILE)
+            for (struct bundle *b = bundles; b <= last; b++)
+                weigh(b, values, from, MIN(from + TOKEN_TILE, tokens), &ahead);
     }
 }
 
 // Gives the heads from `head` up to `end` to bundles, and returns the last of those.
 static struct bundle *bundle_up(struct bundle *b, const float *query, int64_t head, int64_t end) {
-    for (;; b++) {
+    for (int64_t first_group = head / GROUP;; b++) {
         memset(b, 0, sizeof *b);
         b->first_head = head;
         b->heads = MIN(MIN(QUERIES, end - head), GROUP - head % GROUP);
-        b->column = head / GROUP * HEAD_SIZE;
+        b->offset = (head / GROUP - first_group) * HEAD_SIZE;
         b->top = vsplat(-__FLT_MAX__);  // finite, so that a score of -inf weighs 0
         for (int q = 0; q < b->heads; q++, head++)
             for (int64_t v = 0; v < VECTORS; v++)

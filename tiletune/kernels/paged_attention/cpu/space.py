@@ -20,14 +20,15 @@ if TYPE_CHECKING:
     from numpy.random import Generator
 
 _CHUNKS = (16, 32, 64, 128)
+_TOKEN_TILES = (4, 8, 16, 32)
 _MAX_CONTEXT_SPLIT = 1024
 _SHORTEST_RANGE = 64  # tokens; below it, starting and merging a range outweigh its work
-_LOOKAHEAD_BYTES = 32 * 2**10  # in flight, to cover the latency of memory
+_LOOKAHEAD_BYTES = 12 * 2**10  # in flight, to cover the latency of memory; measured on Zen 5
 _EXP_INSTRUCTIONS = 18
 
 
 class AttentionSpace(CpuSpace):
-    parameters = ("headSplit", "contextSplit", "chunk", "queryTile", "prefetch")
+    parameters = ("headSplit", "contextSplit", "chunk", "tokenTile", "queryTile", "prefetch")
     templates = (Path(cpu.__file__).with_name("exp.h"), Path(__file__).with_name("attention.c"))
 
     @property
@@ -39,12 +40,15 @@ class AttentionSpace(CpuSpace):
             "headSplit": (1, self.workload["num_heads"]),
             "contextSplit": (1, _MAX_CONTEXT_SPLIT),
             "chunk": (_CHUNKS[0], _CHUNKS[-1]),
-            "prefetch": (0, 1),
+            "tokenTile": (_TOKEN_TILES[0], _CHUNKS[-1]),
+            "prefetch": (0, 2),
         }
         for name, (least, most) in ranges.items():
             yield Limit("range", name, c[name], ">=", least)
             yield Limit("range", name, c[name], "<=", most)
         yield Limit("whole vectors", "chunk", c["chunk"], "multiple of", _CHUNKS[0])
+        yield Limit("whole tiles", "tokenTile", c["tokenTile"], "multiple of", _TOKEN_TILES[0])
+        yield Limit("whole tiles", "chunk", c["chunk"], "multiple of", c["tokenTile"])
         yield Limit("range", "queryTile", c["queryTile"], ">=", 1)
         yield Limit("registers", "queryTile", c["queryTile"], "<=", self._widest_bundle)
 
@@ -62,18 +66,22 @@ class AttentionSpace(CpuSpace):
             headSplit=sorted(whole_groups | parts | {self._head_split()}),
             contextSplit=sorted(splits),
             chunk=_CHUNKS,
+            tokenTile=_TOKEN_TILES,
             queryTile=sorted({self._even_bundle(self._widest_bundle // n) for n in (1, 2)}),
-            prefetch=(0, 1),
+            prefetch=(0, 1, 2),
         )
 
     def default(self) -> Config:
-        head_split = self._head_split()
-        row_bytes = self._row_bytes(head_split)
+        head_split, queries = self._head_split(), self._even_bundle(self._widest_bundle)
+        # A wide bundle has many sums to load and store for each tile.
+        least_rows = max(queries, _LOOKAHEAD_BYTES / self._row_bytes(head_split))
+        tile = next((n for n in _TOKEN_TILES if n >= least_rows), _TOKEN_TILES[-1])
         return {
             "headSplit": head_split,
             "contextSplit": self._context_split(),
-            "chunk": next((n for n in _CHUNKS if n * row_bytes >= _LOOKAHEAD_BYTES), _CHUNKS[2]),
-            "queryTile": self._even_bundle(self._widest_bundle),
+            "chunk": max(32, 2 * tile),
+            "tokenTile": tile,
+            "queryTile": queries,
             "prefetch": int(not streaming.in_l2(self.device, self._cache_bytes)),
         }
 
@@ -101,13 +109,15 @@ class AttentionSpace(CpuSpace):
     def cost(self, columns: Columns) -> Times:
         c = {name: column.astype(np.float64) for name, column in columns.items()}
         compute_us, memory_us = streaming.vector_us(self._instructions(c)), self._memory_us(c)
-        ahead_bytes = c["chunk"] * self._row_bytes(c["headSplit"])
-        # Prefetching hides the shorter of the two, if it runs far enough ahead and L2 can hold
-        # what it fetched beside what is in use.
-        hidden = 0.7 * c["prefetch"] * np.minimum(1, ahead_bytes / _LOOKAHEAD_BYTES) ** 0.25
-        hidden *= np.minimum(1, self.device.l2_bytes / (4 * ahead_bytes))
+        ahead_bytes, fetches = c["tokenTile"] * self._row_bytes(c["headSplit"]), c["prefetch"] > 0
+        # Prefetching hides the shorter of the two, if it runs far enough ahead and its cache can
+        # hold what it fetched beside what is in use. From L2, the loads still wait a little.
+        hidden = 0.7 * fetches * np.minimum(1, ahead_bytes / _LOOKAHEAD_BYTES) ** 0.25
+        in_l1 = np.minimum(1, self.device.l1_bytes / (2 * ahead_bytes)) ** 0.5
+        in_l2 = 0.8 * np.minimum(1, self.device.l2_bytes / (4 * ahead_bytes))
+        hidden *= np.where(c["prefetch"] == 1, in_l1, in_l2)
         if streaming.in_l2(self.device, self._cache_bytes):
-            hidden = 0.7 - 0.2 * c["prefetch"]
+            hidden = 0.7 - 0.2 * fetches
         serial_us = compute_us + memory_us - hidden * np.minimum(compute_us, memory_us)
         total_us: Times = streaming.parallel_us(serial_us, self._tasks(c), self._workers)
         return streaming.CALL_US + total_us
@@ -124,6 +134,7 @@ class AttentionSpace(CpuSpace):
             "HEAD_SPLIT": head_split,
             "CONTEXT_SPLIT": config["contextSplit"],
             "CHUNK": config["chunk"],
+            "TOKEN_TILE": config["tokenTile"],
             "QUERIES": queries,
             "PREFETCH": config["prefetch"],
             "ACCUMULATORS": self.device.registers // 2,
@@ -204,6 +215,7 @@ class AttentionSpace(CpuSpace):
         chunks = ceil_div(ceil_div(w["context"], c["contextSplit"]), c["chunk"])
         softmax = 2 ** np.ceil(np.log2(queries)) * (3 + _EXP_INSTRUCTIONS / self.device.lanes)
         per_token = 2 * vectors * (1.3 * queries + 1) + softmax
+        per_token += vectors * queries / c["tokenTile"]
         per_chunk = c["chunk"] * per_token + 2 * vectors * queries + 3 * _EXP_INSTRUCTIONS
         per_range = chunks * per_chunk + 12 * vectors * queries + 100
         return w["num_tokens"] * bundles * c["contextSplit"] * per_range
