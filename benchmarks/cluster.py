@@ -9,7 +9,7 @@ from commands import scratch, tiletune
 from tests.tuner.dask_cluster import dask_cluster
 
 DEVICE = "ascend910b2"
-SWEEP = ("matmul", "m=16..8192:16", "k=4096", "n=11008")
+SWEEP = ("matmul", "m=2..8192:2", "k=4096", "n=11008")
 
 
 def measuring(trials, sleep_s):

@@ -1,6 +1,6 @@
 """Running the real command and timing it, for the benchmarks that do."""
 
-import os
+import resource
 import subprocess
 import sys
 import tempfile
@@ -27,16 +27,22 @@ def scratch():
 
 
 def tiletune(folder, *arguments, status=0, **options):
-    command = [sys.executable, "-m", "tiletune", *map(str, arguments)]
-    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
-        start = time.perf_counter()
-        process = subprocess.Popen(command, cwd=folder, stdout=output, stderr=errors, **options)
-        _, ending, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - start
-        process.returncode = os.waitstatus_to_exitcode(ending)
-        output.seek(0)
-        errors.seek(0)
-        said = errors.read()
-        assert process.returncode == status and "Traceback" not in said, said[-2000:]
-        cpu_seconds = usage.ru_utime + usage.ru_stime
-        return Run(seconds, cpu_seconds, usage.ru_maxrss / 1024, output.read() or said)
+    """Through a small process in between, since a child's peak memory starts at its parent's."""
+    with tempfile.NamedTemporaryFile("r") as usage:
+        command = [sys.executable, __file__, usage.name, *map(str, arguments)]
+        done = subprocess.run(command, cwd=folder, capture_output=True, text=True, **options)
+        assert done.returncode == status and "Traceback" not in done.stderr, done.stderr[-2000:]
+        return Run(*map(float, usage.read().split()), done.stdout or done.stderr)
+
+
+def _run_and_record(usage_file, *arguments):
+    start = time.perf_counter()
+    status = subprocess.call([sys.executable, "-m", "tiletune", *arguments])
+    seconds, usage = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN)
+    cpu_seconds = usage.ru_utime + usage.ru_stime
+    Path(usage_file).write_text(f"{seconds} {cpu_seconds} {usage.ru_maxrss / 1024}")
+    return status
+
+
+if __name__ == "__main__":
+    sys.exit(_run_and_record(*sys.argv[1:]))
