@@ -50,7 +50,10 @@ def row(m, k, n, trans_b, folder, with_long_run):
         a, b, out = operands(m, k, n, trans_b)
         kernels = [tiletune.build(work, "cpu", folder / db) for db in ("default.db", "long.db")]
         kernels.append(tiletune.build(work, "cpu", folder / "empty.db"))
-        default_s, long_s, untuned_s = race([partial(f, a, b, out=out) for f in kernels], 10)
+        # Equal configs are the same code, and are timed once: any difference would be noise.
+        distinct = {str(f.config): partial(f, a, b, out=out) for f in kernels}
+        seconds = dict(zip(distinct, race(distinct.values(), 30), strict=True))
+        default_s, long_s, untuned_s = (seconds[str(f.config)] for f in kernels)
         cells[-2:] = f"{default_s / long_s:.3f}", f"{untuned_s / long_s:.3f}"
     print(f"| {' | '.join(map(str, cells))} |", flush=True)
 

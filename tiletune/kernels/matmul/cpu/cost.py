@@ -40,6 +40,7 @@ _UNALIGNED_FACTOR, _UNFETCHED_MEMORY_FACTOR, _CONFLICT_FACTOR, _SPILL_FACTOR = 1
 
 # What is not hidden behind other work.
 _OVERLAP_SHARE, _A_SHARE, _C_SHARE = 0.65, 0.75, 0.35
+_RESWEEP_SHARE = 0.6  # of a sweep over rows of B that an earlier one has read; measured on Zen 5
 _STRAGGLING_SHARE = 0.05  # of one task: what threads of uneven speed add at the end
 
 
@@ -111,6 +112,7 @@ class _Model:
         # A sweep has aligned loads, none of A, and no register tile to wait for.
         swept = per_vector * self.m * across * (steps + self.passes * _SUM_SWEPT)
         swept += self.passes * (tiles + self.row_panels * self.n_tiles * _SWEEP)
+        swept *= 1 + _RESWEEP_SHARE * (1 - self.m_tiles / self.row_panels)
         return np.where(self.is_sweep, _together(swept, from_l2), tiled) + self.spills()
 
     def stream_doublings(self) -> Any:

@@ -28,7 +28,7 @@ _MAX_MR = 16
 
 # A default job aims at this much work in its trials, which leaves time for the finals.
 _TRIALS_S = 14.0
-_COMPILE_AND_TIME_S = 0.4
+_COMPILE_AND_TIME_S = 0.29
 
 
 class CpuMatmul(CpuSpace):
