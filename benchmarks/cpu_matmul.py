@@ -70,11 +70,6 @@ def fastest_s(function):
     return min(times)
 
 
-def race(functions, rounds=ROUNDS):
-    """Each function's fastest call. They take turns, so that a disturbance hits all alike."""
-    return np.min([[fastest_s(function) for function in functions] for _ in range(rounds)], axis=0)
-
-
 def operands(m, k, n, trans_b):
     rng = np.random.default_rng(0)
     shapes = (m, k), (n, k) if trans_b else (k, n), (m, n)

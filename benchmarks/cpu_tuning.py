@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
-from cpu_matmul import operands, race
+from cpu_matmul import fastest_s, operands
 
 import tiletune
 from tiletune.devices import cpu
@@ -18,6 +18,7 @@ from tiletune.devices import cpu
 # m, k, n and trans_b. Without --full, only the first gets the long run, which takes two minutes.
 SHAPES = [(24, 768, 3072, False), (1, 4096, 4096, True), (2048, 4096, 11008, False)]
 MORE_SHAPES = [(4, 4096, 4096, False), (100, 1000, 1000, True), (512, 512, 512, False)]
+ROUNDS = 31
 
 # Prints the time of the first build in a process, and of the second.
 BUILD = """
@@ -52,9 +53,11 @@ def row(m, k, n, trans_b, folder, with_long_run):
         kernels.append(tiletune.build(work, "cpu", folder / "empty.db"))
         # Equal configs are the same code, and are timed once: any difference would be noise.
         distinct = {str(f.config): partial(f, a, b, out=out) for f in kernels}
-        seconds = dict(zip(distinct, race(distinct.values(), 30), strict=True))
-        default_s, long_s, untuned_s = (seconds[str(f.config)] for f in kernels)
-        cells[-2:] = f"{default_s / long_s:.3f}", f"{untuned_s / long_s:.3f}"
+        rounds = [{name: fastest_s(f) for name, f in distinct.items()} for _ in range(ROUNDS)]
+        default, long, untuned = (str(f.config) for f in kernels)
+        # Ratios within a round, since a shared host's speed drifts from one second to the next.
+        ratios = (median(one[name] / one[long] for one in rounds) for name in (default, untuned))
+        cells[-2:] = (f"{ratio:.2f}" for ratio in ratios)
     print(f"| {' | '.join(map(str, cells))} |", flush=True)
 
 
