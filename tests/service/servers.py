@@ -4,17 +4,10 @@ import os
 import re
 import subprocess
 import sys
-import time
 
 import httpx
 
-
-def until(condition, seconds=60):
-    deadline = time.monotonic() + seconds
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "it did not happen in time"
-        time.sleep(0.02)
-    return value
+from tests.waiting import until
 
 
 def matmul(m, k=256, n=256, **more):

@@ -9,7 +9,8 @@ import pytest
 
 import tiletune
 from tests import samples
-from tests.service.servers import Server, matmul, until
+from tests.service.servers import Server, matmul
+from tests.waiting import until
 
 
 def is_running(pid):

@@ -5,18 +5,11 @@ import os
 import signal
 import subprocess
 import sys
-import time
 from contextlib import contextmanager, suppress
 
+from tests.waiting import until
+
 LOCAL = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
-
-
-def wait_until(condition, timeout_s=60):
-    deadline = time.monotonic() + timeout_s
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "timed out"
-        time.sleep(0.02)
-    return result
 
 
 @contextmanager
@@ -40,7 +33,7 @@ def dask_cluster(folder, workers, device):
     (folder / "scheduler.json").unlink(missing_ok=True)
     try:
         start("scheduler", "--port", "0", "--scheduler-file", "scheduler.json")
-        address = wait_until(written_address)
+        address = until(written_address)
         for _ in range(workers):
             start("worker", address, "--no-nanny", "--nthreads", "2", "--resources", f"{device}=1")
         with Client(address, set_as_default=False) as client:

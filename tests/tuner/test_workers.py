@@ -6,7 +6,8 @@ import sys
 import pytest
 
 from tests.samples import write
-from tests.tuner.dask_cluster import dask_cluster, wait_until
+from tests.tuner.dask_cluster import dask_cluster
+from tests.waiting import until
 
 SWEEP = ("matmul", "m=1,100,512", "k=256,1024", "n=640", "elementwise", "expr=exp(x)", "x=99x512")
 # Logs which worker ran which config, and when.
@@ -49,7 +50,7 @@ def test_a_cluster_predicts_as_a_serial_run_and_survives_a_lost_worker(cli, clus
     job = subprocess.Popen(
         [sys.executable, "-m", "tiletune", *tune], cwd=tmp_path, stdout=subprocess.PIPE
     )
-    wait_until(lambda: len({trial[0] for trial in trials()}) == 2 or job.poll() is not None)
+    until(lambda: len({trial[0] for trial in trials()}) == 2 or job.poll() is not None)
     workers[0].kill()
     (row,) = json.loads(job.communicate(timeout=120)[0])
     assert (row["config"], row["evidence"], row["reason"]) == ({"headSplit": 8}, "measured", None)
