@@ -93,7 +93,7 @@ def build(
 
     answer = with_fallback(store, exact, answer_from)
     if answer.match != "exact" and (log_misses or environment.logs_misses()):
-        store.log_misses([Miss(answer.device, work.kernel, dict(work.fields), typed_key(work))])
+        store.log_misses([Miss.of(work, answer.device, typed_key(work))])
     return builder.build(answer)
 
 

@@ -1,6 +1,7 @@
 """Settings that come from the environment, read where a command or an API call begins."""
 
 import os
+import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
@@ -54,6 +55,14 @@ def own_kernels(files: Iterable[str] = ()) -> Mapping[str, Kernel]:
     from tiletune.kernels.own import load_kernel
 
     return {kernel.name: kernel for kernel in map(load_kernel, map(Path, paths))}
+
+
+def token(variable: str) -> str:
+    """Empty if it is not set."""
+    value = os.environ.get(variable, "").strip()
+    if not re.fullmatch(r"[!-~]*", value):
+        raise InputError(f"{variable} may hold only printable ASCII, without spaces")
+    return value
 
 
 def logs_misses() -> bool:

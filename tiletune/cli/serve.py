@@ -72,6 +72,7 @@ def serve_command(
 
     own = environment.own_kernels(kernel or ())
     configuration = configure(Path(location), device or (), own, measure, cluster)
-    # Taken out of the environment, which workers and measure commands inherit.
-    tokens = Tokens.of(*(os.environ.pop(name, "") for name in TOKEN_VARIABLES))
+    tokens = Tokens.of(*map(environment.token, TOKEN_VARIABLES))
+    for name in TOKEN_VARIABLES:  # or workers and measure commands would inherit them
+        os.environ.pop(name, None)
     serve(configuration, tokens, (host, port), jobs, tune_misses, common.say)

@@ -10,6 +10,7 @@ import time
 from typing import Any
 from urllib.parse import urlencode, urlsplit
 
+from tiletune import environment
 from tiletune.errors import InputError, RepositoryError
 
 _CONNECT_S = 10.0
@@ -49,7 +50,7 @@ class Client:
     def call(self, method: str, path: str, body: object = None, **query: object) -> Any:
         given = urlencode({name: value for name, value in query.items() if value is not None})
         target = f"{self._prefix}/v1/{path}{'?' * bool(given)}{given}"
-        token = _token()
+        token = environment.token("TILETUNE_TOKEN")
         headers = {"Content-Type": "application/json"}
         headers |= {"Authorization": f"Bearer {token}"} if token else {}
         data = None if body is None else json.dumps(body).encode()
@@ -133,10 +134,3 @@ class Client:
         raise (InputError if status in (404, 413, 422) else RepositoryError)(
             f"{self.url}: {message}"
         )
-
-
-def _token() -> str:
-    token = os.environ.get("TILETUNE_TOKEN", "").strip()
-    if not re.fullmatch(r"[!-~]*", token):
-        raise InputError("TILETUNE_TOKEN may hold only printable ASCII, without spaces")
-    return token

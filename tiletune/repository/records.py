@@ -108,6 +108,10 @@ class Miss(NamedTuple):
     akg_key: Key | None
     times: int = 1
 
+    @classmethod
+    def of(cls, work: Workload, device: str, akg_key: Key | None) -> "Miss":
+        return cls(device, work.kernel, dict(work.fields), akg_key)
+
 
 class Contents(NamedTuple):
     """All that `export` writes and `seed` merges."""

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from itertools import groupby
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from tiletune.errors import RepositoryError, warn
 from tiletune.formats.akg.key import Key
@@ -210,6 +210,10 @@ class Store:
                 self.seeded(device),
                 self.misses(device),
             )
+
+    def count(self, table: Literal["records", "misses"]) -> int:
+        found = self.select(f"SELECT count(*) FROM {table}")
+        return int(found[0][0]) if found else 0
 
     def copy_to(self, path: Path) -> None:
         with connection.translated(self.path), closing(sqlite3.connect(path)) as copy:

@@ -60,7 +60,7 @@ class Configuration(NamedTuple):
         return Spaces(self.own, *self.devices.values())
 
     def _other_device(self, word: str) -> Device:
-        declared = {name for kernel in self.own.values() for name in kernel.devices}
+        declared = _declared_devices(self.own)
         host = devices.find("cpu")
         if word in ("cpu", host.name):
             return host
@@ -77,7 +77,7 @@ def configure(
     measure: str | None,
     cluster: str | None,
 ) -> Configuration:
-    declared = {name for kernel in own.values() for name in kernel.devices}
+    declared = _declared_devices(own)
     found = [devices.find(name, declared) for name in device_names] or [environment.device(None)]
     by_name = {device.name: device for device in found}
     if len(by_name) < len(found):
@@ -85,6 +85,10 @@ def configure(
     if measure is not None:
         command.split(measure)
     return Configuration(path.absolute(), by_name, own, measure, cluster)
+
+
+def _declared_devices(own: Mapping[str, Kernel]) -> set[str]:
+    return {name for kernel in own.values() for name in kernel.devices}
 
 
 def _refuse_free_text(work: Workload) -> None:

@@ -33,13 +33,9 @@ class Tokens(NamedTuple):
 
     @classmethod
     def of(cls, write: str, read: str) -> Self:
-        given = write.strip(), read.strip()
-        for name, token in zip(TOKEN_VARIABLES, given, strict=True):
-            if not re.fullmatch(r"[!-~]*", token):
-                raise InputError(f"{name} may hold only printable ASCII, without spaces")
-        if given[0] and given[0] == given[1]:
+        if write and write == read:
             raise InputError(f"{' and '.join(TOKEN_VARIABLES)} are equal, so readers could write")
-        return cls(*(_digest(token.encode()) if token else None for token in given))
+        return cls(*(_digest(token.encode()) if token else None for token in (write, read)))
 
     def grant(self, authorization: bytes) -> Literal["write", "read"] | None:
         presented = _digest(_token_in(authorization))

@@ -109,8 +109,7 @@ class Lookups:
             return Answered(_encoded({"error": str(error)}), "error")
         if answer.match == "exact":
             return Answered(_encoded(row), "exact")
-        miss = Miss(device.name, work.kernel, dict(work.fields), key)
-        return Answered(_encoded(row), str(answer.match), miss)
+        return Answered(_encoded(row), str(answer.match), Miss.of(work, device.name, key))
 
 
 def _encoded(value: object) -> bytes:

@@ -41,8 +41,8 @@ class Metrics:
     def text(self, store: Store) -> bytes:
         for state, count in store.jobs().counts().items():
             self._jobs.labels(state).set(count)
-        for gauge, table in ((self._records, "records"), (self._misses, "misses")):
-            gauge.set(sum(count for (count,) in store.select(f"SELECT count(*) FROM {table}")))
+        self._records.set(store.count("records"))
+        self._misses.set(store.count("misses"))
         return exposition(self._registry)
 
 

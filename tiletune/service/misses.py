@@ -111,7 +111,7 @@ class MissTuner:
 
 def log(store: Store, misses: Sequence[Miss]) -> int:
     """Says how many the log had room for. It is bounded, since any reader can add to it."""
-    room = _LOG_LENGTH - sum(count for (count,) in store.select("SELECT count(*) FROM misses"))
+    room = _LOG_LENGTH - store.count("misses")
     kept = misses[: max(room, 0)]
     store.writer().log_misses(kept)
     return len(kept)

@@ -1,6 +1,5 @@
 """A job as it is submitted and stored, and the `Job` that it stands for."""
 
-import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -15,9 +14,8 @@ from tiletune.service.configuration import Configuration
 from tiletune.tuner.job import Job
 from tiletune.tuner.outcome import open_space
 from tiletune.tuner.remote import workload_json
-from tiletune.tuner.settings import Settings
+from tiletune.tuner.settings import ORDER_FIELDS, Settings
 
-_BUDGET = [field.name for field in dataclasses.fields(Settings) if field.name != "measure"]
 _LABEL_CHARS = 200
 
 
@@ -42,7 +40,7 @@ def read_job(configuration: Configuration, store: Store, order: Mapping[str, Any
     for position, item in enumerate(order["workloads"]):
         with blamed_on(f"workloads[{position}]"):
             requests.append(_request(configuration, item))
-    given = {name: order[name] for name in _BUDGET if order.get(name) is not None}
+    given = {name: order[name] for name in ORDER_FIELDS if order.get(name) is not None}
     settings = Settings(**given, measure=_measure_command(configuration, device, requests))
     return Job(store, device, requests, settings)
 
@@ -52,7 +50,7 @@ def check(configuration: Configuration, store: Store, order: Mapping[str, Any]) 
     canonical = {
         "device": job.device.name,
         "workloads": list(map(workload_json, job.requests)),
-        **{name: getattr(job.settings, name) for name in _BUDGET},
+        **{name: getattr(job.settings, name) for name in ORDER_FIELDS},
     }
     first, *others = job.requests
     label = str(first.workload)[:_LABEL_CHARS] + f", and {len(others)} more" * bool(others)

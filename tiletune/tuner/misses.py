@@ -34,7 +34,7 @@ def request_of(miss: Miss, own: Mapping[str, Kernel]) -> Request:
 def as_miss(outcome: Outcome) -> Miss:
     work = outcome.request.workload
     assert work is not None
-    return Miss(outcome.device, work.kernel, dict(work.fields), outcome.request.akg_key)
+    return Miss.of(work, outcome.device, outcome.request.akg_key)
 
 
 def clear(store: AnyStore, outcomes: Sequence[Outcome]) -> None:

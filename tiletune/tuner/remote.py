@@ -15,7 +15,7 @@ from tiletune.repository.lookup import lookup
 from tiletune.repository.store import Store
 from tiletune.tuner.job import Job, settled
 from tiletune.tuner.outcome import Outcome, open_space
-from tiletune.tuner.settings import Settings
+from tiletune.tuner.settings import ORDER_FIELDS, Settings
 from tiletune.tuner.workers import Workers
 
 if TYPE_CHECKING:
@@ -70,7 +70,7 @@ class RemoteJob:
             "device": device.name,
             "device_fingerprint": device.fingerprint if is_from_file else None,
             "workloads": [workload_json(self.requests[position]) for position, _ in part],
-            **{name: value for name, value in vars(settings).items() if name != "measure"},
+            **{name: getattr(settings, name) for name in ORDER_FIELDS},
         }
 
     def _follow(self, job: JobStatus, done_before: int) -> Sequence[Any]:

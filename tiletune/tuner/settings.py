@@ -1,6 +1,6 @@
 """How a job is to be run."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 from tiletune import bounds
 from tiletune.errors import InputError, shown, unknown
@@ -35,6 +35,10 @@ class Settings:
         _check("the seed", self.seed, (int,), -(2**63), 2**63 - 1)
         if not (self.measure is None or isinstance(self.measure, str) or callable(self.measure)):
             raise InputError(f"measure is {shown(self.measure)}; give a command or a function")
+
+
+ORDER_FIELDS = tuple(field.name for field in fields(Settings) if field.name != "measure")
+"""The settings that a job's order carries. A server takes no command from a request."""
 
 
 def _check(name: str, value: float, kinds: tuple[type, ...], low: float, high: float) -> None:

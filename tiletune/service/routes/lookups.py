@@ -102,4 +102,4 @@ def _notice(service: Service, item: models.Question, question: Question, seeded:
         work = service.configuration.workload(item.kernel, item.workload)
         space, key = work.definition.space(work, device), question.akg_key
         if not seeded or lookup(service.store, space, key, neighbours=False).match != "exact":
-            service.notice(Miss(device.name, work.kernel, dict(work.fields), key))
+            service.notice(Miss.of(work, device.name, key))
