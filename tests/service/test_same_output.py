@@ -106,6 +106,19 @@ def test_a_stored_config_is_checked_against_the_clients_own_chip(server, run, tm
     assert "serve --device" in run("tune", *work, "--device", small, status=2).stderr
 
 
+def test_entries_seeded_for_another_chip_are_pointed_out(run, tmp_path):
+    akg = samples.write(
+        tmp_path / "a.json", samples.akg_file(samples.MATMUL_KEY, samples.LIBRARY_DIM)
+    )
+    path = samples.write(tmp_path / "a.info", samples.bias_add(target_info={"arch": "Ascend910B3"}))
+    with Server(tmp_path) as own:
+        run("seed", akg, "--db", own.url)
+        assert "Give --device ascend910b3" in run("tune", path, "--db", own.url).stderr
+        assert "Give --device ascend910b3" in run("query", path, "--db", own.url).stderr
+        run("seed", akg, "--db", own.url, "--device", "910b3")
+        assert "Give --device" not in run("query", path, "--db", own.url).stderr
+
+
 def test_the_python_api(server):
     work = tiletune.workload("matmul", m=72, k=384, n=640)
     with pytest.raises(tiletune.MissError):

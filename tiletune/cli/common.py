@@ -109,7 +109,8 @@ def warn_if_seeded_elsewhere(store: AnyStore, target: Target, given: str | None)
     if given or not any(request.description for request in target.requests):
         return
     named, usual = target.device.name, environment.device(None).name
-    if named != usual and not store.seeded(named) and store.seeded(usual):
+    seeded = store.seeded_devices() if named != usual else []
+    if usual in seeded and named not in seeded:
         warn(
             f"the descriptions name {named}, but AKG's entries were seeded for {usual}. "
             f"Give --device {named} to seed and export"

@@ -60,8 +60,10 @@ class RemoteStore:
         """A mistyped URL fails at the first call, and never reads as empty."""
 
     def devices(self) -> list[str]:
-        with _checked(self._client):
-            return list(map(str, self._client.call("GET", "devices")["stored"]))
+        return self._devices("stored")
+
+    def seeded_devices(self) -> list[str]:
+        return self._devices("seeded")
 
     def contents(self, device: str | None = None) -> Contents:
         return self._contents("export", device)
@@ -79,6 +81,10 @@ class RemoteStore:
                 self._client.call_within(self._wait_s, "POST", "misses", body)
         except (RepositoryError, InputError) as error:
             warn(f"the miss was not logged: {error}")
+
+    def _devices(self, kind: str) -> list[str]:
+        with _checked(self._client):
+            return list(map(str, self._client.call("GET", "devices")[kind]))
 
     def _contents(self, path: str, device: str | None) -> Contents:
         with _checked(self._client):

@@ -101,6 +101,9 @@ class Store:
         found = self.select("SELECT device FROM records UNION SELECT device FROM akg_entries")
         return [device for (device,) in found]
 
+    def seeded_devices(self) -> list[str]:
+        return [device for (device,) in self.select("SELECT DISTINCT device FROM akg_entries")]
+
     def log_misses(self, misses: Sequence[Miss]) -> None:
         """A build goes on whether or not this works."""
         try:

@@ -67,9 +67,9 @@ def add_routes(app: FastAPI, service: Service) -> None:
 
     @app.get("/v1/devices", tags=["records"])
     async def list_devices() -> dict[str, Any]:
-        """The server's default device, and those that have records or seeded entries."""
-        stored = await service.read_much(store.devices)
-        return {"default": configuration.device(None).name, "stored": stored}
+        """The server's default device, those with anything stored, and those seeded."""
+        stored, seeded = await service.read_much(lambda: (store.devices(), store.seeded_devices()))
+        return {"default": configuration.device(None).name, "stored": stored, "seeded": seeded}
 
     @app.get("/v1/misses", tags=["misses"])
     async def list_misses(device: models.Name | None = None) -> Response:
