@@ -37,7 +37,7 @@ def test_the_model_finds_the_hit_rate_of_a_real_lru(swizzle):
 
 
 def test_the_model_ranks_a_space_as_the_simulation_does():
-    found = space(m=100, k=384, n=400, trans_b=True)
+    found = space(m=100, k=512, n=700, trans_b=True)
     configs = found.configs()
     rows = np.random.default_rng(0).choice(count(configs), 40, replace=False)
     simulated = [found.simulate(config_at(configs, row)).time_us for row in rows]

@@ -20,7 +20,7 @@ def lowest(found, chunks):
     return best_us, {config for config, time_us in costs.items() if time_us == best_us}
 
 
-@settings(max_examples=70)
+@settings(max_examples=120)
 @given(small_spaces(400))
 def test_contenders_hold_all_that_brute_force_finds(found):
     assert lowest(found, found.contenders()) == lowest(found, [found.configs()])
@@ -29,8 +29,8 @@ def test_contenders_hold_all_that_brute_force_finds(found):
 @pytest.mark.parametrize(
     ("name", "fields"),
     [
-        ("ascend910b2", {"m": 16, "k": 2048, "n": 11008, "trans_b": True}),
-        ("ascend910b4", {"m": 200, "k": 160, "n": 7000}),
+        ("ascend910b2", {"m": 16, "k": 4096, "n": 11008, "trans_b": True}),
+        ("ascend910b4", {"m": 200, "k": 320, "n": 7000}),
         ("ascend310p3", {"m": 5000, "k": 96, "n": 3000, "dtype": "int8", "batch": 2}),
     ],
 )
@@ -39,7 +39,7 @@ def test_brute_force_on_real_chips(name, fields):
     assert lowest(found, found.contenders()) == lowest(found, [found.configs()])
 
 
-@settings(max_examples=50)
+@settings(max_examples=80)
 @given(small_spaces(400))
 def test_no_bound_exceeds_a_cost(found):
     configs = found.configs()

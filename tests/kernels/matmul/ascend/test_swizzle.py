@@ -30,7 +30,7 @@ def test_the_busiest_cores_are_those_in_the_catlass_guide(count, most_rows, busi
     assert np.flatnonzero(rows == most_rows).tolist() == busiest
 
 
-@settings(max_examples=150)
+@settings(max_examples=300)
 @given(*(st.integers(1, most) for most in (26, 4, 30, 30, 12)), st.integers(0, 1))
 def test_tiles_per_core_equal_a_count_of_every_task(cores, batch, m_loop, n_loop, count, direction):
     expected = np.zeros((2, 2, cores))
