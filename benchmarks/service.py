@@ -19,6 +19,7 @@ from http.client import HTTPConnection
 from pathlib import Path
 
 import numpy as np
+from commands import tiletune
 from lookup import fill
 
 from tiletune.repository.client import Client
@@ -119,6 +120,23 @@ def measure(port, sizes):
     print(f"\nThe job had stored {status['done']:,} workloads by then.")
 
 
+def fall_back(folder, port, state):
+    words = ("build", "matmul", "m=512", "k=4096", "n=4096", "--db", f"http://127.0.0.1:{port}")
+    runs = [tiletune(folder, *words) for _ in range(5)]
+    assert all(json.loads(run.output)["match"] == "default" for run in runs)
+    print(
+        f"A build against a server that {state}: {max(run.seconds for run in runs):.2f} s at worst"
+    )
+
+
+def measure_fallback(folder):
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        fall_back(folder, held.getsockname()[1], "is down")
+        held.listen()  # and never accepts
+        fall_back(folder, held.getsockname()[1], "hangs")
+
+
 def main(folder, count):
     sizes = fill(folder / "tiletune.db", count)
     random.Random(0).shuffle(sizes)
@@ -128,6 +146,7 @@ def main(folder, count):
             measure(int(server.stderr.readline().rpartition(":")[2]), sizes)
         finally:
             server.terminate()
+    measure_fallback(folder)
 
 
 if __name__ == "__main__":
