@@ -13,10 +13,12 @@ import numpy as np
 
 from tiletune import devices
 from tiletune.errors import InputError
+from tiletune.formats.akg import dims
 from tiletune.formats.akg.description import Untunable, parse_description
 from tiletune.formats.akg.graphs import polyhedral_workload
 from tiletune.formats.akg.key import description_key
 from tiletune.formats.akg.tree import polyhedral_attrs
+from tiletune.kernels.space import Space
 from tiletune.tuner.predicting import optimum
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "akg" / "data"
@@ -51,14 +53,14 @@ def compare(description, repository):
     label = f"{description.name[6:36]:30} {key.shape[:40]:40}"
     try:
         work = polyhedral_workload(description)
-        space = work.definition.space(work, devices.find(CHIP))
-        shipped = space.config_from_akg(attrs)
+        space = Space.of(work, devices.find(CHIP))
+        shipped = dims.config_of(space, attrs)
         if refusal := space.refusal(shipped):
             raise InputError(refusal)
     except (InputError, Untunable) as error:
         print(f"{label} not priced: {error}")
         return None
-    theirs, default, ours = map(space.predict_one, (shipped, space.default(), optimum(space)))
+    theirs, default, ours = map(space.model.predict_one, (shipped, space.default(), optimum(space)))
     cores = space.plan(shipped)["blockDim"]
     print(f"{label} {cores:5} {theirs:8.1f} {default:8.1f} {ours:8.1f} {theirs / ours:6.2f}x")
     return work.kernel, theirs / ours

@@ -14,6 +14,7 @@ from cpu_matmul import fastest_s, operands
 
 import tiletune
 from tiletune.devices import cpu
+from tiletune.kernels.space import Space
 
 # m, k, n and trans_b. Without --full, only the first gets the long run, which takes two minutes.
 SHAPES = [(24, 768, 3072, False), (1, 4096, 4096, True), (2048, 4096, 11008, False)]
@@ -34,7 +35,7 @@ for _ in range(2):
 
 def row(m, k, n, trans_b, folder, with_long_run):
     work = tiletune.workload("matmul", m=m, k=k, n=n, trans_b=trans_b, dtype="float32")
-    trials = work.definition.space(work, cpu.host()).default_trials
+    trials = Space.of(work, cpu.host()).code.default_trials
     start = time.perf_counter()
     tiletune.tune(work, "cpu", folder / "default.db")
     elapsed_s = time.perf_counter() - start

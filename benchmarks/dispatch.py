@@ -9,6 +9,7 @@ import sys
 from commands import scratch, tiletune
 
 from tiletune import devices, workload
+from tiletune.kernels.space import Space
 
 LAST = int(sys.argv[1]) if len(sys.argv) > 1 else 4096
 RANGE = ("matmul", f"m=1..{LAST}", "k=4096", "n=4096", "trans_b=true")
@@ -16,9 +17,9 @@ RANGE = ("matmul", f"m=1..{LAST}", "k=4096", "n=4096", "trans_b=true")
 
 def predicted_us(m, config):
     work = workload("matmul", m=m, k=4096, n=4096, trans_b=True)
-    space = work.definition.space(work, devices.find("ascend910b2"))
+    space = Space.of(work, devices.find("ascend910b2"))
     assert space.refusal(config) is None
-    return space.predict_one(config)
+    return space.model.predict_one(config)
 
 
 with scratch() as folder:

@@ -7,6 +7,7 @@ from statistics import mean
 
 from tiletune.devices.base import NamedDevice
 from tiletune.kernels.own import load_kernel
+from tiletune.kernels.space import Space
 from tiletune.tuner.measuring import MemoryLog, Search, measure
 
 JOBS = 400
@@ -29,7 +30,7 @@ def main():
         path = Path(folder, "kernel.toml")
         path.write_text(KERNEL)
         kernel = load_kernel(path)
-    space = kernel.space(kernel.workload({}), NamedDevice("simulated"))
+    space = Space.of(kernel.workload({}), NamedDevice("simulated"))
     print(f"{JOBS} jobs a row, 20 configs, noise with a standard deviation of {NOISE:.0%}")
     for gain in (0, 0.05, 0.1, 0.2, 1):
         results = jobs(space, gain)

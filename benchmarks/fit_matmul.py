@@ -9,7 +9,8 @@ import dataclasses
 import numpy as np
 from published import chip, matmul_rows, split, summary, tuned_us
 
-from tiletune.kernels.limits import take
+from tiletune.kernels.configs import take
+from tiletune.kernels.space import Space
 
 # name: (published starting value, lowest, highest). tiletune/devices/ascend/cube.py has sources.
 CONSTANTS = {
@@ -29,13 +30,15 @@ def with_constants(values):
 
 
 def space(row, device):
-    return row.workload.definition.space(row.workload, device)
+    return Space.of(row.workload, device)
 
 
 def loss(values, rows, configs):
     """The errors round the median and round the 90th percentile, each relative to its target."""
     device = with_constants(values)
-    predicted_us = [space(row, device).cost(c).item() for row, c in zip(rows, configs, strict=True)]
+    predicted_us = [
+        space(row, device).model.cost(c).item() for row, c in zip(rows, configs, strict=True)
+    ]
     errors = np.abs(np.divide(predicted_us, [row.time_us for row in rows]) - 1)
     middle, tail = np.percentile(errors, [range(35, 66, 3), range(85, 96)]).mean(axis=1)
     return middle / 0.07 + tail / 0.25
@@ -43,7 +46,9 @@ def loss(values, rows, configs):
 
 def best_config(row, device):
     found = space(row, device)
-    return take(min(found.contenders(), key=lambda configs: found.cost(configs).min()), [0])
+    return take(
+        min(found.model.contenders(), key=lambda configs: found.model.cost(configs).min()), [0]
+    )
 
 
 def fit(rows):

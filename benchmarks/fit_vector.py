@@ -7,6 +7,7 @@ out.
 
 from published import attention_rows, chip, elementwise_rows, split
 
+from tiletune.kernels.space import Space
 from tiletune.tuner.calibration.constants import Fit, Sample, constants
 
 VECTOR = ["launch_us", "core_start_us", "gm_efficiency"]
@@ -17,10 +18,7 @@ TINY_BYTES = 2**17
 def show(rows, names):
     start = chip()
     samples = [
-        Sample(
-            row.workload, row.workload.definition.space(row.workload, start).configs(), row.time_us
-        )
-        for row in rows
+        Sample(row.workload, Space.of(row.workload, start).configs(), row.time_us) for row in rows
     ]
     fitted = Fit(start, samples, names).solve(range(len(samples)), steps=20)
     for name in names:

@@ -10,7 +10,7 @@ import numpy as np
 from matmul_speed import WEIGHTS, make_space
 from published import MEASUREMENTS
 
-from tiletune.tuner.predicting import LEAST_GAIN, optimum
+from tiletune.tuner.predicting import optimum
 
 AKG_DEFAULTS = MEASUREMENTS.parents[1] / "akg/golden/default_matmul_tiling.json"
 GROUPS = {
@@ -23,8 +23,8 @@ GROUPS = {
 
 def tuned_us(space):
     """As `tiletune tune` does it, keeping the default where the gain is too small to trust."""
-    best_us, default_us = (space.predict_one(c) for c in (optimum(space), space.default()))
-    return default_us if default_us < best_us * (1 + LEAST_GAIN) else best_us
+    best_us, default_us = (space.model.predict_one(c) for c in (optimum(space), space.default()))
+    return default_us if default_us < best_us * (1 + space.model.least_gain) else best_us
 
 
 def catlass_default(space):
@@ -46,8 +46,8 @@ def report_llm_shapes():
         for m, (k, n), trans_b in itertools.product(tokens, WEIGHTS, (False, True)):
             space = make_space(m=m, k=k, n=n, trans_b=trans_b)
             time_us = tuned_us(space)
-            gains.append(space.predict_one(space.default()) / time_us)
-            over_catlass.append(space.predict_one(catlass_default(space)) / time_us)
+            gains.append(space.model.predict_one(space.default()) / time_us)
+            over_catlass.append(space.model.predict_one(catlass_default(space)) / time_us)
         report(name, gains)
     print("Over CATLASS's fixed 128 x 256 x 256")
     report("all of those", over_catlass)
@@ -59,8 +59,8 @@ def report_akg_cases():
         fields = {name.lower(): case[name] for name in ("M", "K", "N", "trans_a", "trans_b")}
         space = make_space(case["arch"], batch=case["batch_size"], **fields)
         time_us = tuned_us(space)
-        over_akg.append(space.predict_one({n: case[n] for n in space.parameters}) / time_us)
-        over_vendor.append(space.predict_one(space.default()) / time_us)
+        over_akg.append(space.model.predict_one({n: case[n] for n in space.parameters}) / time_us)
+        over_vendor.append(space.model.predict_one(space.default()) / time_us)
     print("The shapes with a recorded choice of AKG's, on ascend910b2 and ascend910b4")
     report("over AKG's own", over_akg)
     report("over the vendor's default", over_vendor)

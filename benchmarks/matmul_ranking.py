@@ -10,8 +10,9 @@ from collections import defaultdict
 import numpy as np
 from published import chip, table, workload
 
-from tiletune.kernels.limits import config_at, count, take
+from tiletune.kernels.configs import config_at, count, take
 from tiletune.kernels.matmul.ascend import candidates
+from tiletune.kernels.space import Space
 
 CHIPS = {"950": "ascend950pr", "950PR": "ascend950pr", "A3": "ascend910_9391"}
 SIZES = ("batch", "m", "k", "n")
@@ -41,7 +42,7 @@ def predicted(row):
         "swizzlDirect": int(row["swizzle_direct"] or work["m"] <= work["n"]),
     }
     label = f"{words(config)} on {cores}"
-    return label, work.definition.space(work, device).predict_one(config)
+    return label, Space.of(work, device).model.predict_one(config)
 
 
 def words(config):
@@ -74,15 +75,15 @@ def vendor_gap(row):
     The banks are for kernels that load A and B to different depths and have no swizzle.
     """
     work = workload("matmul", **{name: row[name] for name in (*SIZES, *LAYOUT)})
-    space = work.definition.space(work, chip(row["socs"].split(";")[0]))
+    space = Space.of(work, chip(row["socs"].split(";")[0]))
     tiles = candidates.output_tiles(space.problem)
     m0, n0 = (min(int(row[f"base_{x}"]), -(-work[x] // 16) * 16) for x in "mn")
     tile = take(tiles, (tiles["m0"] == m0) & (tiles["n0"] == n0))
     if not count(tile):
         return None
     theirs = candidates.with_swizzles(space.problem, candidates.with_depths(space.problem, tile))
-    ours = min(space.contenders(), key=lambda configs: space.predict(configs).min())
-    gap = space.predict(theirs).min() / space.predict(ours).min()
+    ours = min(space.model.contenders(), key=lambda configs: space.model.predict(configs).min())
+    gap = space.model.predict(theirs).min() / space.model.predict(ours).min()
     return gap, f"{work}: vendor {m0}x{n0}, model {words(config_at(ours, 0))}"
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from tiletune import bounds, devices, kernels
 from tiletune.errors import InputError
+from tiletune.kernels.space import Space
 from tiletune.tuner.predicting import optimum
 
 TOKENS = (1, 16, 100, 512, 777, 2048, 4096, 16384)
@@ -23,7 +24,7 @@ TPE_TRIALS = 500
 
 def make_space(chip="ascend910b2", **fields):
     kernel = kernels.built_in("matmul")
-    return kernel.space(kernel.workload(fields), devices.find(chip))
+    return Space.of(kernel.workload(fields), devices.find(chip))
 
 
 def timed(function, *arguments):
@@ -84,7 +85,7 @@ def tpe_best_us(space):
         k0 = trial.suggest_int("k0", 16, problem.deepest_k0(m0, n0), step=16)
         count = trial.suggest_int("swizzlCount", 1, space.device.cube_cores)
         direction = trial.suggest_int("swizzlDirect", 0, 1)
-        return space.predict_one(
+        return space.model.predict_one(
             dict(zip(space.parameters, (m0, k0, n0, count, direction), strict=True))
         )
 
@@ -103,7 +104,7 @@ def report_tpe():
         print(
             f"  m={m} k={k} n={n}: {exact_ms:.1f} ms against {tpe_ms:.0f} ms, "
             f"{tpe_ms / exact_ms:.0f} times as fast; "
-            f"predicted {space.predict_one(config):.1f} us against {tpe_us:.1f} us"
+            f"predicted {space.model.predict_one(config):.1f} us against {tpe_us:.1f} us"
         )
 
 

@@ -6,8 +6,9 @@ import time
 from pathlib import Path
 
 from tiletune.devices.base import NamedDevice
-from tiletune.kernels.limits import count
+from tiletune.kernels.configs import count
 from tiletune.kernels.own import load_kernel
+from tiletune.kernels.space import Space
 
 KERNEL = """
 name = "gemm"
@@ -55,7 +56,7 @@ def by_tiletune(n):
         path = Path(folder, "kernel.toml")
         path.write_text(KERNEL)
         kernel = load_kernel(path)
-    space = kernel.space(kernel.workload({"n": n}), NamedDevice("any"))
+    space = Space.of(kernel.workload({"n": n}), NamedDevice("any"))
     space.default()
     return count(space.configs())
 

@@ -11,6 +11,7 @@ import numpy as np
 from tiletune import devices, dtypes, kernels
 from tiletune.devices.ascend.chip import AscendChip
 from tiletune.kernels.base import Workload
+from tiletune.kernels.space import Space
 
 MEASUREMENTS = Path(__file__).resolve().parents[2] / "shared/ascend/measurements"
 HOST_BOUND_US = 120  # shorter attention calls mostly measure the host
@@ -122,8 +123,8 @@ def split(rows):
 
 
 def tuned_us(row):
-    space = row.workload.definition.space(row.workload, row.chip)
-    return min(float(space.predict(configs).min()) for configs in space.contenders())
+    space = Space.of(row.workload, row.chip)
+    return min(float(space.model.predict(configs).min()) for configs in space.model.contenders())
 
 
 def summary(predicted_us, rows):

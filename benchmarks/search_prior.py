@@ -6,7 +6,7 @@ Each recorded space takes its hints from the same kernel on the other GPUs, in t
 import recorded  # isort: skip (it limits BLAS threads, so it comes before NumPy)
 import numpy as np
 
-from tiletune.kernels.limits import config_at
+from tiletune.kernels.configs import config_at
 
 BUDGETS = (10, 25, 50)
 EARLIER_TRIALS = 100

@@ -13,7 +13,8 @@ from functools import cache
 import numpy as np
 
 from tiletune import devices, kernels
-from tiletune.kernels.limits import config_at, count
+from tiletune.kernels.configs import config_at, count
+from tiletune.kernels.space import Space
 
 SAMPLE = 100
 FAVOURITES = 60
@@ -50,7 +51,7 @@ def make_space(chip_name, variant, fields):
         cold = dataclasses.replace(chip.cube, warm_a_share=0.0, warm_b_share=0.0)
         chip = dataclasses.replace(chip, cube=cold)
     kernel = kernels.built_in("matmul")
-    return kernel.space(kernel.workload(dict(pair.split("=") for pair in fields.split())), chip)
+    return Space.of(kernel.workload(dict(pair.split("=") for pair in fields.split())), chip)
 
 
 def rank_correlation(first, second):
@@ -64,12 +65,12 @@ def rank_correlation(first, second):
 def compare(space):
     """The rank correlation, and the rows of the model's choice and of the simulation's."""
     configs = space.configs()
-    predicted = space.cost(configs)
+    predicted = space.model.cost(configs)
     table = np.column_stack(list(configs.values()))
 
     @cache
     def simulated(row):
-        return space.simulate(config_at(configs, row)).time_us
+        return space.model.simulate(config_at(configs, row)).time_us
 
     sample = np.random.default_rng(0).permutation(count(configs))[:SAMPLE]
     correlation = rank_correlation(predicted[sample], [simulated(row) for row in sample])

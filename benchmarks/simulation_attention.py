@@ -7,7 +7,8 @@ which gives the rank correlation, and on the model's favourite for each number o
 import numpy as np
 from published import chip, workload
 
-from tiletune.kernels.limits import config_at
+from tiletune.kernels.configs import config_at
+from tiletune.kernels.space import Space
 
 SAMPLE = 60
 ATTENTION = [  # sequences, heads, KV heads, context
@@ -29,21 +30,21 @@ def ranks(values):
 
 
 def favourites(space):
-    (configs,) = space.contenders()
+    (configs,) = space.model.contenders()
     best = {}
-    for row in np.argsort(space.cost(configs), kind="stable"):
+    for row in np.argsort(space.model.cost(configs), kind="stable"):
         config = config_at(configs, row)
         best.setdefault(config[space.parameters[0]], config)
     return list(best.values())
 
 
 def compare(work):
-    space = work.definition.space(work, chip())
+    space = Space.of(work, chip())
     configs = space.configs()
-    fast_us = space.cost(configs)
+    fast_us = space.model.cost(configs)
     sample = np.random.default_rng(0).permutation(len(fast_us))[:SAMPLE]
-    slow_us = np.array([space.simulate(config_at(configs, row)).time_us for row in sample])
-    liked_us = [space.simulate(config).time_us for config in favourites(space)]
+    slow_us = np.array([space.model.simulate(config_at(configs, row)).time_us for row in sample])
+    liked_us = [space.model.simulate(config).time_us for config in favourites(space)]
     excess = liked_us[0] / min(*liked_us, *slow_us) - 1
     correlation = np.corrcoef(ranks(fast_us[sample]), ranks(slow_us))[0, 1]
     print(f"{excess:9.1%} {correlation:11.3f}  {work}", flush=True)

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import tiletune
 from tiletune import devices
+from tiletune.kernels.space import Space
 from tiletune.tuner.predicting import optimum
 
 SAMPLES = 150
@@ -61,8 +62,8 @@ def score(db, make, powers, rng):
         start = time.perf_counter()
         answer = tiletune.lookup(work, db=db)
         lookups_ms.append((time.perf_counter() - start) * 1e3)
-        space = work.definition.space(work, CHIP)
-        best_us = space.predict_one(optimum(space))
+        space = Space.of(work, CHIP)
+        best_us = space.model.predict_one(optimum(space))
         assert answer.time_us <= answer.default_time_us
         fractions.append(best_us / answer.time_us)
         defaults.append(best_us / answer.default_time_us)

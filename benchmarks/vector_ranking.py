@@ -11,6 +11,8 @@ from itertools import combinations
 
 from published import chip, table, workload
 
+from tiletune.kernels.space import Space
+
 CHIPS = {"A2": "ascend910b1", "A2/A3": "ascend910b1", "950": "ascend950pr", "910B3": "ascend910b3"}
 SAME = ("sweep_id", "rows", "l2_bypass", "passes")
 VARIED = ("cols", "cores_used", "tile_rows", "tile_cols", "buffers")
@@ -26,9 +28,9 @@ def predicted_us(row):
     inputs = dict.fromkeys("xy" if row["op"] == "add" else "x", (rows, columns))
     fields = {"expr": "x+y" if "y" in inputs else "-x", "dtype": row["dtype"], "merge_axes": False}
     work = workload("elementwise", **fields, **inputs)
-    space = work.definition.space(work, device)
+    space = Space.of(work, device)
     tiles = [int(row["tile_rows"]), int(row["tile_cols"])][1 - len(space.parameters) :]
-    return space.predict_one(
+    return space.model.predict_one(
         dict(zip(space.parameters, [*tiles, int(row["buffers"] == "2")], strict=True))
     )
 

@@ -21,8 +21,10 @@ class Fill(Kernel):
 KERNEL = Fill()
 """
 SPACE = """
-from tiletune.kernels.limits import Limit, ceil_div, grid
-from tiletune.kernels.space import Space
+from tiletune.kernels.limits import Limit
+from tiletune.kernels.rounding import ceil_div
+from tiletune.kernels.configs import grid
+from tiletune.kernels.space import CostModel, Space
 
 
 class SPACE(Space):
@@ -41,8 +43,14 @@ class SPACE(Space):
     def plan(self, config):
         return {**config, "passes": ceil_div(self.workload["n"], config["tile"])}
 
+    @property
+    def model(self):
+        return Model(self)
+
+
+class Model(CostModel):
     def cost(self, columns):
-        return 1.0 + ceil_div(self.workload["n"], columns["tile"])
+        return 1.0 + ceil_div(self.space.workload["n"], columns["tile"])
 """
 
 

@@ -140,7 +140,7 @@ def _space(work: Workload, device: Location | None) -> Space:
         if is_file
         else devices.find(name, work.definition.devices)
     )
-    return work.definition.space(work, found)
+    return Space.of(work, found)
 
 
 @lru_cache(maxsize=32)

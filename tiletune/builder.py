@@ -40,7 +40,8 @@ class Build(Answer):
 
 
 def build(answer: Answer) -> Build:
-    return Build(**vars(answer), _function=space_of(answer).function(answer.config))
+    code = space_of(answer).code
+    return Build(**vars(answer), _function=code.function(answer.config) if code else None)
 
 
 def plan_json(answers: Sequence[Answer]) -> str:
@@ -74,7 +75,10 @@ def header_text(answers: Sequence[Answer]) -> str:
 def source_text(answers: Sequence[Answer]) -> str:
     if len(answers) != 1:
         raise InputError(f"--emit source takes one workload, not {len(answers)}")
-    return space_of(answers[0]).source(answers[0].config)
+    (answer,) = answers
+    if (code := space_of(answer).code) is None:
+        raise InputError(f"there is no C source for {answer.workload.kernel} on {answer.device}")
+    return code.source(answer.config)
 
 
 def dispatch_text(

@@ -4,6 +4,7 @@ import pytest
 
 import tiletune
 from tiletune import devices
+from tiletune.kernels.space import Space
 from tiletune.repository import open_store
 from tiletune.repository.records import Run, Subject, Trial
 
@@ -13,14 +14,14 @@ ON_CHIP = ("--device", CHIP.name)
 
 def space_of(tokens, heads):
     work = tiletune.workload("reshape_and_cache", num_tokens=tokens, num_heads=heads, head_size=64)
-    return work.definition.space(work, CHIP)
+    return Space.of(work, CHIP)
 
 
 def write_table(path, extra_us):
     lines = ["kernel,num_tokens,num_heads,head_size,num_token_tile,n_burst,time_us"]
     for tokens, heads in [(t, h) for t in (40, 4000) for h in (1, 2, 4, 8)]:
         space = space_of(tokens, heads)
-        time_us = space.predict_one(space.default()) + extra_us
+        time_us = space.model.predict_one(space.default()) + extra_us
         lines.append(f"reshape_and_cache,{tokens},{heads},64,{tokens // 40},1,{time_us:.6f}")
     path.write_text("\n".join(lines))
 
@@ -33,7 +34,7 @@ def test_the_written_device_predicts_the_timings(cli, tmp_path):
     (answer,) = json.loads(cli("query", *work, "--device", "mine.toml", "--json").stdout)
     space = space_of(400, 3)
     assert answer["device"] == CHIP.name
-    assert answer["time_us"] == pytest.approx(space.predict_one(space.default()) + 3, rel=0.1)
+    assert answer["time_us"] == pytest.approx(space.model.predict_one(space.default()) + 3, rel=0.1)
 
 
 def test_a_device_that_is_no_better_is_not_written(cli, tmp_path):
@@ -46,7 +47,7 @@ def test_a_device_that_is_no_better_is_not_written(cli, tmp_path):
 def test_from_the_trials_in_a_repository(cli, tmp_path):
     space = space_of(400, 2)
     configs = [{"num_token_tile": tile, "n_burst": 1} for tile in (5, 10, 20, 50, 100)]
-    trials = [Trial(config, 2 * space.predict_one(config)) for config in configs]
+    trials = [Trial(config, 2 * space.model.predict_one(config)) for config in configs]
     store = open_store(str(tmp_path / "tiletune.db"))
     store.writer().add_trials(Run(Subject.of(space.workload, CHIP.name), "", "", trials))
     store.close()

@@ -2,6 +2,8 @@ import subprocess
 
 import tiletune
 from tests.samples import OWN_KERNEL, write
+from tiletune.kernels.config_text import parse_config
+from tiletune.kernels.space import Space
 
 SIZES = range(16, 641, 16)
 RANGE = ("matmul", "m=16..640:16", "k=256", "n=2048")
@@ -29,10 +31,10 @@ def test_the_compiled_table_keeps_every_size_within_the_loss(run, tmp_path):
     assert list(served) == list(range(16, 641))
     for m in SIZES:
         work = tiletune.workload("matmul", m=m, k=256, n=2048)
-        space = work.definition.space(work, tiletune.devices.find("ascend910b2"))
-        config = space.parse_config(served[m])
+        space = Space.of(work, tiletune.devices.find("ascend910b2"))
+        config = parse_config(space, served[m])
         assert space.refusal(config) is None
-        assert space.predict_one(config) <= best_us[m] * 1.04
+        assert space.model.predict_one(config) <= best_us[m] * 1.04
     counts = [len(run("build", *RANGE, "--max-loss", loss).rows["entries"]) for loss in (0, 4, 900)]
     assert counts[0] > counts[1] > counts[2] == 1
 

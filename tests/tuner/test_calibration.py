@@ -13,6 +13,7 @@ from tiletune.errors import InputError
 from tiletune.formats.timings import Timing
 from tiletune.kernels import built_in
 from tiletune.kernels.family import member
+from tiletune.kernels.space import Space
 from tiletune.repository.records import Run, Subject, Trial
 from tiletune.tuner.calibration import calibrate
 from tiletune.tuner.calibration.constants import with_constants
@@ -28,8 +29,8 @@ def cache_write(tokens, heads, dtype="float16"):
 
 
 def best_us(work, chip):
-    space = work.definition.space(work, chip)
-    return min(space.predict(configs).min() for configs in space.contenders())
+    space = Space.of(work, chip)
+    return min(space.model.predict(configs).min() for configs in space.model.contenders())
 
 
 def timed(chip, factor=lambda work: 1.0):
@@ -57,9 +58,9 @@ def test_constants_carry_over_to_sizes_far_from_the_timings():
 def test_timings_of_many_configs_of_one_workload():
     work = cache_write(4096, 2)
     hardware = with_constants(CHIP, {"vector.latency_us": 0.3})
-    space = work.definition.space(work, hardware)
+    space = Space.of(work, hardware)
     configs = [{"num_token_tile": t, "n_burst": b} for t in (8, 86, 500) for b in (1, 2, 4, 8)]
-    result = calibrate(CHIP, [Timing(work, c, space.predict_one(c)) for c in configs])
+    result = calibrate(CHIP, [Timing(work, c, space.model.predict_one(c)) for c in configs])
     assert result.held_out == "configs"
     assert result.chip.vector.latency_us == pytest.approx(0.3, rel=0.15)
 
@@ -72,8 +73,8 @@ def test_a_correction_learns_what_constants_cannot(bumpy):
 
 def test_a_correction_scales_all_configs_alike_and_fades(bumpy):
     def factors(work):
-        space = work.definition.space(work, bumpy.chip)
-        return space.predict(space.configs()) / space.cost(space.configs())
+        space = Space.of(work, bumpy.chip)
+        return space.model.predict(space.configs()) / space.model.cost(space.configs())
 
     near = factors(cache_write(1024, 8))
     assert near[0] > 1.2

@@ -10,6 +10,7 @@ from tests.kernels.own.kernels import space_of
 from tiletune.devices import find
 from tiletune.errors import InputError
 from tiletune.kernels.own import load_kernel
+from tiletune.kernels.space import Space
 from tiletune.tuner.command_runner import command_runner
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "own_kernel" / "kernel.toml"
@@ -61,5 +62,5 @@ def test_no_command_gives_no_runner(tmp_path):
 
 def test_the_example_builds_checks_and_times_a_ragged_size():
     kernel = load_kernel(EXAMPLE)
-    runner = command_runner(kernel.space(kernel.workload({"n": 77}), find("cpu")), None, 60)
+    runner = command_runner(Space.of(kernel.workload({"n": 77}), find("cpu")), None, 60)
     assert runner({"tile_rows": 16, "tile_cols": 8, "inner": "rows"}) > 0

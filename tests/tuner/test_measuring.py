@@ -4,6 +4,7 @@ import threading
 import time
 from collections import Counter
 from concurrent.futures import Future, ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
@@ -55,10 +56,9 @@ def test_a_small_budget_gets_small_finals(line):
     assert (result.tried, result.runs) == (5, 11)
 
 
-def test_the_model_guides_the_search(line, monkeypatch):
+def test_the_model_guides_the_search(line):
     space = line(200)
-    monkeypatch.setattr(type(space), "model_version", 1)
-    monkeypatch.setattr(space, "predict", lambda c: 1.0 + abs(c["x"] - 150))
+    space.model = SimpleNamespace(predict=lambda c: 1.0 + abs(c["x"] - 150))
     bench = Bench(lambda x, before: 100 + abs(x - 150))
     assert measure(space, bench, MemoryLog(), Search(trials=4)).config == {"x": 150}
 

@@ -6,8 +6,8 @@ from tests.samples import TINY_MODEL
 from tiletune import devices
 from tiletune.formats.model import model_requests
 from tiletune.formats.request import FileOptions
-from tiletune.kernels.limits import grid, take
-from tiletune.kernels.space import Space
+from tiletune.kernels.configs import grid, take
+from tiletune.kernels.space import CostModel, Space
 from tiletune.tuner.budget import shared_budgets
 from tiletune.tuner.predicting import optimum
 from tiletune.tuner.settings import Settings
@@ -15,11 +15,20 @@ from tiletune.tuner.settings import Settings
 CHIP = devices.find("ascend910b2")
 
 
+class ToyModel(CostModel):
+    def cost(self, columns):
+        return np.asarray(self.space.formula(columns["a"], columns["b"]), dtype=float)
+
+    def contenders(self):
+        return [take(self.space.candidates(), slice(at, at + 10)) for at in range(0, 64, 10)]
+
+
 class Toy(Space):
     parameters = ("a", "b")
 
     def __init__(self, cost, reverse):
-        self.cost = lambda columns: np.asarray(cost(columns["a"], columns["b"]), dtype=float)
+        self.model = ToyModel(self)
+        self.formula = cost
         self.step = -1 if reverse else 1
 
     def limits(self, c):
@@ -27,9 +36,6 @@ class Toy(Space):
 
     def candidates(self):
         return take(grid(a=range(1, 9), b=range(1, 9)), slice(None, None, self.step))
-
-    def contenders(self):
-        return [take(self.candidates(), slice(at, at + 10)) for at in range(0, 64, 10)]
 
     def default(self):
         return {"a": 4, "b": 4}
@@ -64,7 +70,7 @@ def test_a_gain_too_small_to_mean_anything_keeps_the_default(tmp_path):
 def test_a_models_trials_go_where_the_time_is():
     wide = TINY_MODEL | {"intermediate_size": 65536}
     requests = model_requests(wide, "config.json", FileOptions(tokens=[512], context=128))
-    spaces = {one.workload: one.workload.definition.space(one.workload, CHIP) for one in requests}
+    spaces = {one.workload: Space.of(one.workload, CHIP) for one in requests}
     budgets = shared_budgets(requests, spaces, Settings(trials=20))
     trials = {one.use.layer: budgets[one.workload].trials for one in requests}
     assert trials["mlp down"] > 20 > trials["residual"] >= 2

@@ -21,6 +21,7 @@ from tiletune.cli.common import (
 )
 from tiletune.errors import InputError
 from tiletune.files import blamed_on
+from tiletune.kernels.space import model_of
 from tiletune.report.explanation import print_explanation
 from tiletune.report.text import outcome_block
 from tiletune.repository.answer import space_of
@@ -61,7 +62,9 @@ def explain_command(
         answer = outcome.answer
         facts = answer and explanation(space_of(answer), answer.config)
         if answer and facts and trace is not None:
-            timeline = space_of(answer).simulate(answer.config)
+            timeline = model_of(space_of(answer)).simulate(answer.config)
+            if timeline is None:
+                raise InputError(f"{answer.workload.kernel} on {answer.device} cannot be simulated")
             common.emit(json.dumps(timeline.chrome_trace()), trace, db)
             facts["simulated_us"] = timeline.time_us
             common.say(f"wrote {trace}: {timeline.time_us:.2f} us, predicted by the simulation")

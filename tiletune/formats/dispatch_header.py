@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from tiletune.formats.header import c_comment, c_literal, digest
-from tiletune.kernels.limits import Config
+from tiletune.kernels.configs import Config
 
 _C_TYPES = {bool: "int", int: "long long", float: "double", str: "const char *"}
 # A parameter of such a name gets a trailing underscore. These are C's and C++'s keywords.

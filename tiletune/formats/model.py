@@ -8,7 +8,7 @@ from tiletune.errors import InputError, shown, warn
 from tiletune.files import blamed_on
 from tiletune.formats.model_config import Model, read_model
 from tiletune.formats.request import FileOptions, Request, Use
-from tiletune.kernels.limits import ceil_div
+from tiletune.kernels.rounding import ceil_div
 
 DEFAULT_TOKENS = (1, 16, 256, 4096)
 DEFAULT_CONTEXT = 4096

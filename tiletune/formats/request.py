@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from tiletune.formats.akg.key import Key, typed_key
 from tiletune.kernels.base import Workload
@@ -28,6 +28,8 @@ class Use(NamedTuple):
     layer: str
     tokens: int
     per_step: int
+    model: str = ""
+    phase: Literal["decode", "prefill"] = "decode"
 
 
 class RangePoint(NamedTuple):

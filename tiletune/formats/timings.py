@@ -15,7 +15,7 @@ from tiletune.formats.table import Row, positive_number, read_table
 from tiletune.formats.workload_table import OTHER_COLUMNS, row_workload
 from tiletune.kernels import built_in, fields
 from tiletune.kernels.base import Workload
-from tiletune.kernels.limits import Config
+from tiletune.kernels.configs import Config
 from tiletune.kernels.space import Space
 
 # kernel_details.csv, and op_summary.csv from which it is made
@@ -61,8 +61,8 @@ def read_timings(path: Path, chip: AscendChip) -> Timings:
 
 def modelled_space(work: Workload, chip: AscendChip) -> Space:
     """Raises `InputError` unless the chip can run the workload, and predict its time."""
-    space = work.definition.space(work, chip)
-    if space.model_version is None:
+    space = Space.of(work, chip)
+    if space.model is None:
         raise InputError(f"{work.kernel} has no cost model")
     space.default()
     return space

@@ -2,20 +2,16 @@
 
 import json
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache, cached_property
-from importlib import import_module
+from functools import cached_property
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tiletune.devices.base import Device
 from tiletune.errors import InputError, unknown
 from tiletune.files import blamed_on
 from tiletune.kernels.fields import Field, Value, text
-
-if TYPE_CHECKING:
-    from tiletune.kernels.space import Space
 
 
 @dataclass(frozen=True)
@@ -24,7 +20,7 @@ class Workload:
 
     kernel: str
     key: str = field(repr=False)
-    """The fields that affect tiling as canonical JSON: with the kernel, the identity."""
+    """Canonical JSON of the stated fields that affect tiling: with the kernel, the identity."""
     fields: Mapping[str, Value] = field(compare=False)
     definition: "Kernel" = field(compare=False, repr=False)
 
@@ -49,8 +45,13 @@ class Workload:
     @property
     def size_fields(self) -> tuple[str, ...]:
         """The fields in which a neighbour may differ."""
-        described = map(self.definition.field, self.fields)
+        described = map(self.definition.field, self.stated_fields)
         return tuple(one.name for one in described if one.is_size and one.affects_tiling)
+
+    @property
+    def stated_fields(self) -> dict[str, Value]:
+        """The fields to store, which stay the same when the kernel gains another."""
+        return self.definition.stated(self.fields)
 
     def _is_implied(self, one: Field) -> bool:
         value = self.fields.get(one.name)
@@ -65,7 +66,7 @@ class Workload:
 class _Layout:
     """A kernel's fields, sorted by role once, since a server makes a workload for each lookup."""
 
-    def __init__(self, fields: Sequence[Field]) -> None:
+    def __init__(self, fields: Sequence[Field], first: Collection[str]) -> None:
         self.names = [one.name for one in fields]
         self.by_lower_name = {one.name.lower(): one for one in fields}
         self.defaults = {one.name: one.default for one in fields if one.default is not None}
@@ -73,6 +74,7 @@ class _Layout:
         spared = {*self.defaults, *self.borrowed, *(one.name for one in fields if one.optional)}
         self.required = [name for name in self.names if name not in spared]
         self.outside_identity = [one.name for one in fields if not one.affects_tiling]
+        self.later = [one for one in fields if first and one.name not in first]
 
 
 class Kernel:
@@ -83,6 +85,9 @@ class Kernel:
     fields: tuple[Field, ...]
     parameters: Mapping[str, Mapping[str, str]]
     """The targets it runs on, and for `tiletune kernels`: target -> parameter -> what it does."""
+    first_fields: tuple[str, ...] = ()
+    """The fields that it had when records were first stored; empty stands for all. Any other is
+    left out of a key at its default, so adding one orphans no record. Its default is fixed."""
 
     @property
     def devices(self) -> tuple[str, ...]:
@@ -92,16 +97,10 @@ class Kernel:
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_layout"}
 
-    def space(self, workload: Workload, device: Device) -> "Space":
-        """Raises `InputError` if the device cannot run the workload."""
-        if device.target not in self.parameters:
-            raise InputError(f"{self.name} does not run on {device.name}")
-        folder = type(self).__module__.rpartition(".")[0]
-        space: Space = _space_class(folder, self.space_module(workload, device))(workload, device)
-        return space
-
     def space_module(self, workload: Workload, device: Device) -> str:
         """The module or package, in the kernel's folder, that defines `SPACE`."""
+        if device.target not in self.parameters:
+            raise InputError(f"{self.name} does not run on {device.name}")
         return device.target
 
     def complete(self, values: dict[str, Value]) -> dict[str, Value]:
@@ -116,7 +115,7 @@ class Kernel:
 
     @cached_property
     def _layout(self) -> _Layout:
-        return _Layout(self.fields)
+        return _Layout(self.fields, self.first_fields)
 
     def workload(self, given: Mapping[str, object]) -> Workload:
         parsed: dict[str, Value] = {}
@@ -130,10 +129,18 @@ class Kernel:
         with blamed_on(self.name):
             values = self.complete(self._with_defaults(parsed))
         values = {name: values[name] for name in self._layout.names if name in values} | values
-        identity = values.copy()
+        identity = self.stated(values)
         for name in self._layout.outside_identity:
             identity.pop(name, None)
         return Workload(self.name, canonical_json(identity), MappingProxyType(values), self)
+
+    def stated(self, values: Mapping[str, Value]) -> dict[str, Value]:
+        """Without the later fields that have their default."""
+        stated = dict(values)
+        for one in self._layout.later:
+            if values.get(one.name) == values.get(one.default_from or "", one.default):
+                stated.pop(one.name, None)
+        return stated
 
     def _with_defaults(self, parsed: dict[str, Value]) -> dict[str, Value]:
         layout = self._layout
@@ -146,8 +153,3 @@ class Kernel:
 
 
 canonical_json = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
-
-
-@cache
-def _space_class(folder: str, module: str) -> Any:
-    return import_module(f"{folder}.{module}").SPACE

@@ -1,18 +1,14 @@
 """Named limits. Each is written once, and works on one config or on columns of them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-Config = Mapping[str, Any]
-"""Parameter -> value. Values are Python ints; a user's kernel may have other JSON scalars."""
-
-Columns = Mapping[str, NDArray[Any]]
-"""Parameter -> one value per config, as arrays of equal length (int64 for integers)."""
-
-Times = NDArray[np.float64]
+from tiletune import bounds
+from tiletune.errors import shown
+from tiletune.kernels.configs import Columns, Config, count
 
 
 class Limit(NamedTuple):
@@ -45,31 +41,48 @@ class Limit(NamedTuple):
         return f"{self.name}: {self.formula} = {amount}, {fault} {self.bound}"
 
 
-def ceil_div(a: Any, b: Any) -> Any:
-    return -(-a // b)
+Limits = Callable[[Columns], Iterable[Limit]]
 
 
-def round_up(a: Any, step: Any) -> Any:
-    return -(-a // step) * step
+@np.errstate(all="ignore")
+def holding(limits: Limits, columns: Columns) -> NDArray[np.bool_]:
+    """Which rows meet every limit."""
+    keep = np.ones(count(columns), dtype=bool)
+    for limit in limits(columns):
+        keep &= limit.holds()
+    return keep
 
 
-def grid(**values: Any) -> dict[str, NDArray[Any]]:
-    """Every combination of the given values, the last parameter changing fastest."""
-    axes = np.meshgrid(*map(np.asarray, values.values()), indexing="ij")
-    return {name: axis.ravel() for name, axis in zip(values, axes, strict=True)}
+@np.errstate(all="ignore")
+def removed(limits: Limits, columns: Columns) -> tuple[int, dict[str, int]]:
+    """How many rows there are, and how many each limit is the first to remove."""
+    keep = np.ones(count(columns), dtype=bool)
+    counts: dict[str, int] = {}
+    for limit in limits(columns):
+        broken = keep & np.logical_not(limit.holds())
+        counts[limit.name] = counts.get(limit.name, 0) + int(broken.sum())
+        keep &= ~broken
+    return len(keep), counts
 
 
-def count(columns: Columns) -> int:
-    return len(next(iter(columns.values()))) if columns else 0
+def form_fault(
+    config: Config, parameters: Sequence[str], listed: Mapping[str, Sequence[Any]]
+) -> str | None:
+    """Guards the arithmetic of limits against values of the wrong name, type or scale."""
+    if config.keys() != set(parameters):
+        return f"parameters: needs {', '.join(parameters)}; got {', '.join(config)}"
+    for name, value in config.items():
+        if name in listed:
+            if not _is_among(value, listed[name]):
+                return f"{name}: {shown(value)} is not among {shown(list(listed[name]))}"
+        elif type(value) is not int or abs(value) > bounds.ELEMENTS:
+            return f"{name}: {shown(value)} is not a whole number up to {bounds.ELEMENTS}"
+    return None
 
 
-def take(columns: Columns, which: Any) -> dict[str, NDArray[Any]]:
-    return {name: column[which] for name, column in columns.items()}
-
-
-def config_at(columns: Columns, index: int) -> dict[str, Any]:
-    return {name: column.item(index) for name, column in columns.items()}
-
-
-def columns_of(*configs: Config) -> dict[str, NDArray[Any]]:
-    return {name: np.array([config[name] for config in configs]) for name in configs[0]}
+def _is_among(value: object, values: Sequence[Any]) -> bool:
+    """To Python, 1 equals both True and 1.0. Only the second will do."""
+    if value not in values:
+        return False
+    kind = type(values[values.index(value)])
+    return type(value) is kind or (kind is float and type(value) is int)

@@ -9,8 +9,8 @@ import numpy as np
 
 from tiletune.errors import InputError
 from tiletune.kernels.base import canonical_json
-from tiletune.kernels.limits import Columns, Config, Times, columns_of
-from tiletune.kernels.space import Space
+from tiletune.kernels.configs import Columns, Config, Times, columns_of
+from tiletune.kernels.space import Space, model_of
 from tiletune.repository.managing import Listed
 from tiletune.repository.records import Trial
 from tiletune.tuner.explaining import predict_all
@@ -29,7 +29,7 @@ def charts(listed: Listed, trials: Sequence[Trial]) -> dict[str, Any]:
     if trials:
         found["progress"] = [_short(t.time_us) for t in trials if not t.repeat][:_TRIALS_SHOWN]
     try:
-        if space is not None and space.model_version is not None:
+        if space is not None and space.model is not None:
             found |= _predicted(space, config, listed.record.time_us, timed)
         elif timed:
             configs, times = zip(*timed, strict=True)
@@ -45,13 +45,13 @@ def charts(listed: Listed, trials: Sequence[Trial]) -> dict[str, Any]:
 def _predicted(
     space: Space, config: Config, time_us: float | None, timed: Sequence[tuple[Config, float]]
 ) -> dict[str, Any]:
-    overview = space.overview(config)
+    overview = model_of(space).overview(config)
     found = {
         "map": _heat_map(
             overview, predict_all(space, overview), config, space.default(), "predicted"
         )
     }
-    if breakdown := space.breakdown(config):
+    if breakdown := model_of(space).breakdown(config):
         pipes = {**breakdown.pipe_us, "launch": breakdown.launch_us}
         found["pipes"] = {name: _short(busy_us) for name, busy_us in pipes.items()}
         if breakdown.operations and time_us:
@@ -62,7 +62,7 @@ def _predicted(
                 "bandwidth": _short(breakdown.peak_bytes_per_us / 1e6),
             }
     if legal := [one for one in timed[:_TRIALS_SHOWN] if space.refusal(one[0]) is None]:
-        predicted = space.predict(columns_of(*(tried for tried, _ in legal)))
+        predicted = model_of(space).predict(columns_of(*(tried for tried, _ in legal)))
         found["agreement"] = {
             "predicted": list(map(_short, predicted)),
             "measured": [_short(measured_us) for _, measured_us in legal],

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from tiletune.errors import InputError
-from tiletune.formats.akg import tree
+from tiletune.formats.akg import dims, tree
 from tiletune.formats.akg.key import Key, on_library_path, why_no_key
 from tiletune.formats.akg.tiling_info import quirks
 from tiletune.kernels.space import Space
@@ -112,7 +112,7 @@ class AkgExport:
                     "AKG's library path misreads FRACTAL_NZ shapes, and its polyhedral path would "
                     "misread this dim; tune the kernel's description, or add path=polyhedral"
                 )
-            return space.akg_attrs(config)
+            return dims.attrs_of(space, config)
         except InputError as error:
             self._leave_out(space, str(error))
             return None

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from tiletune.kernels.base import Workload
-from tiletune.kernels.limits import Config
+from tiletune.kernels.configs import Config
 from tiletune.kernels.space import Space
 from tiletune.repository.records import Evidence
 

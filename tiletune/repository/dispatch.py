@@ -9,8 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from tiletune.kernels.base import canonical_json
-from tiletune.kernels.limits import Columns, Config, Times, columns_of, config_at, count, take
+from tiletune.kernels.configs import Columns, Config, Times, columns_of, config_at, count, take
+from tiletune.kernels.limits import holding
 from tiletune.repository.answer import Answer, space_of
+from tiletune.repository.precedence import built_with
 from tiletune.repository.records import Run
 
 
@@ -69,12 +71,12 @@ def _losses(answer: Answer, configs: Columns, runs_of: Callable[[Answer], Sequen
     losses = np.full(count(configs), np.inf)
     if not len(losses):
         return losses
-    legal = np.flatnonzero(space.is_legal(configs))
+    legal = np.flatnonzero(holding(space.limits, configs))
     if answer.evidence == "measured" and not answer.pinned:
         losses[legal] = _measured_losses(answer, take(configs, legal), runs_of(answer))
-    elif space.model_version is not None and not answer.pinned:
+    elif space.model is not None and not answer.pinned:
         both = {n: np.append(column[legal], answer.config[n]) for n, column in configs.items()}
-        times = space.predict(both)
+        times = space.model.predict(both)
         losses[legal] = times[:-1] / times[-1] - 1
     losses[np.logical_and.reduce([configs[n] == v for n, v in answer.config.items()])] = 0
     return losses
@@ -84,7 +86,7 @@ def _measured_losses(answer: Answer, configs: Columns, runs: Sequence[Run]) -> l
     """A prediction never displaces a measurement: only configs tried at this size count."""
     samples = defaultdict(list)
     for run in runs:
-        if run.made_with == space_of(answer).built_with():
+        if run.made_with == built_with(space_of(answer)):
             for trial in run.trials:
                 samples[canonical_json(dict(trial.config))].append(trial.time_us or np.inf)
     tried = (samples.get(canonical_json(config_at(configs, row))) for row in range(count(configs)))

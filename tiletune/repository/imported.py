@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from tiletune import kernels
 from tiletune.errors import InputError
-from tiletune.formats.akg import tree
+from tiletune.formats.akg import dims, tree
 from tiletune.formats.akg.key import Key, on_library_path
-from tiletune.kernels.limits import Config
+from tiletune.kernels.configs import Config
 from tiletune.kernels.space import Space
 from tiletune.repository.records import Seeded
 
@@ -38,7 +38,7 @@ def interpret(space: Space, key: Key, seeded: Sequence[Seeded]) -> Imported | No
         if fault := _other_path(space, key, attrs["dim"], stated, library):
             return Imported(dim, None, fault)
     try:
-        config = space.config_from_akg(attrs)
+        config = dims.config_of(space, attrs)
     except InputError as error:
         return Imported(dim, None, str(error))
     if refusal := space.refusal(config):
@@ -63,8 +63,8 @@ def _library_fault(space: Space, dim: object, library: bool) -> str | None:
         if not library:
             given = {name: space.workload[name] for name in ("m", "k", "n", "dtype")}
             work = kernels.built_in("matmul").workload(given)
-            space = work.definition.space(work, space.device)
-        refusal = space.refusal(space.config_from_akg({"dim": dim}))
+            space = Space.of(work, space.device)
+        refusal = space.refusal(dims.config_of(space, {"dim": dim}))
     except InputError as error:
         refusal = str(error)
     return refusal and f"it is no legal library config ({refusal})"

@@ -4,7 +4,7 @@ import dataclasses
 
 from tiletune.errors import shown
 from tiletune.formats.akg.key import Key
-from tiletune.kernels.limits import Config, columns_of
+from tiletune.kernels.configs import Config, columns_of
 from tiletune.kernels.space import Space
 from tiletune.repository.answer import Answer
 from tiletune.repository.interface import Reader
@@ -26,7 +26,7 @@ def lookup(store: Reader, space: Space, key: Key | None, neighbours: bool = True
 
 def default_answer(space: Space) -> Answer:
     config = space.default()
-    time_us = space.predict_one(config)
+    time_us = space.model.predict_one(config) if space.model else None
     return Answer(
         space, config, "default", None if time_us is None else "predicted", time_us, time_us
     )
@@ -48,9 +48,9 @@ def record_answer(record: Record, space: Space) -> Answer:
 
 def predicted_pair(space: Space, config: Config) -> tuple[float | None, float | None]:
     """The predicted times of a config and of the default."""
-    if space.model_version is None:
+    if space.model is None:
         return None, None
-    time_us, default_us = space.predict(columns_of(config, space.default())).tolist()
+    time_us, default_us = space.model.predict(columns_of(config, space.default())).tolist()
     return time_us, default_us
 
 

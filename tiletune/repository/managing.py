@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 
 from tiletune.errors import InputError, warn
 from tiletune.formats.akg.key import Key
+from tiletune.kernels.config_text import parse_config
 from tiletune.kernels.space import Space
 from tiletune.repository.interface import Reader
 from tiletune.repository.lookup import lookup, predicted_pair
-from tiletune.repository.precedence import Spaces, is_stale
+from tiletune.repository.precedence import Spaces, is_stale, predicted_with
 from tiletune.repository.records import Contents, Record, Subject
 
 
@@ -104,7 +105,7 @@ def pinned_record(store: Reader, space: Space, key: Key | None, text: str | None
     current = lookup(store, space, key, neighbours=False)
     if text is None and current.match != "exact":
         raise InputError("it has no record to pin. Tune it first, or give --config")
-    config = current.config if text is None else space.parse_config(text)
+    config = current.config if text is None else parse_config(space, text)
     if refusal := space.refusal(config):
         raise InputError(f"the config is illegal on {space.device.name}: {refusal}")
     stored, _ = store.find(subject)
@@ -125,7 +126,7 @@ def pinned_record(store: Reader, space: Space, key: Key | None, text: str | None
         time_us,
         default_us,
         pinned=True,
-        made_with=space.predicted_with(),
+        made_with=predicted_with(space),
     )
 
 

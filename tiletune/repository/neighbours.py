@@ -6,8 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from tiletune.kernels.base import canonical_json
-from tiletune.kernels.limits import Config, columns_of
-from tiletune.kernels.space import Space
+from tiletune.kernels.configs import Config, columns_of
+from tiletune.kernels.limits import form_fault
+from tiletune.kernels.space import Space, model_of
 from tiletune.repository import transfer
 from tiletune.repository.answer import Answer
 from tiletune.repository.interface import Reader
@@ -27,7 +28,7 @@ def from_neighbours(store: Reader, space: Space) -> Answer | None:
     nearby = [near for near in nearby if near.record.subject.workload != work.key]
     if not nearby:
         return None
-    if space.model_version is None:
+    if space.model is None:
         return _ranked_by_trials(space, sizes, nearby)
     return _ranked_by_model(space, [near.record for near in nearby])
 
@@ -35,14 +36,14 @@ def from_neighbours(store: Reader, space: Space) -> Answer | None:
 def _ranked_by_model(space: Space, records: Sequence[Record]) -> Answer | None:
     offers: dict[tuple[object, ...], tuple[Config, Record]] = {}
     for record in records:
-        if space.is_well_formed(record.config):
+        if not form_fault(record.config, space.parameters, space.values):
             for config in space.adapt(record.config):
                 offers.setdefault(tuple(config[n] for n in space.parameters), (config, record))
     legal = [offer for offer in offers.values() if space.refusal(offer[0]) is None]
     if not legal:
         return None
     # The default comes last, so that a neighbour which is as good keeps the credit.
-    times = space.predict(columns_of(*(config for config, _ in legal), space.default()))
+    times = model_of(space).predict(columns_of(*(config for config, _ in legal), space.default()))
     best = int(np.argmin(times))
     if best == len(legal):
         return None

@@ -20,10 +20,21 @@ def rank(record: Record) -> tuple[bool, int]:
     return record.pinned, EVIDENCE.index(record.evidence)
 
 
+def built_with(space: Space) -> str:
+    if space.code:
+        parts = space.code.made_with()
+        return f"{parts.get('compiler', 'no C compiler')}, source {parts['source']}"
+    return str(getattr(space, "built_with", str)())
+
+
+def predicted_with(space: Space) -> str:
+    return f"model {space.model and space.model.version}, device {space.device.fingerprint}"
+
+
 def is_stale(record: Record, space: Space) -> bool:
     if record.evidence == "imported":
         return False
-    current = space.built_with() if record.evidence == "measured" else space.predicted_with()
+    current = built_with(space) if record.evidence == "measured" else predicted_with(space)
     return record.made_with != current
 
 
@@ -68,7 +79,7 @@ class Spaces:
         device = self._described.get(subject.device) or self._named(subject.device)
         work = self.workload(subject)
         try:
-            return None if work is None else work.definition.space(work, device)
+            return None if work is None else Space.of(work, device)
         except InputError:
             return None
 

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 from tiletune.formats.akg.key import Key
 from tiletune.formats.akg.tree import Entry
 from tiletune.kernels.base import Workload
-from tiletune.kernels.limits import Config
+from tiletune.kernels.configs import Config
 
 Evidence = Literal["predicted", "imported", "measured"]
 EVIDENCE: tuple[Evidence, ...] = ("predicted", "imported", "measured")

@@ -5,6 +5,7 @@ import json
 
 from tiletune.kernels.space import Space
 from tiletune.repository import cells, rows
+from tiletune.repository.precedence import built_with
 from tiletune.repository.records import Run, Subject, Trial
 from tiletune.repository.store import Store
 
@@ -21,7 +22,7 @@ class StoredLog:
         digest = (
             hashlib.sha256(command.encode(errors="replace")).hexdigest()[:12] if command else ""
         )
-        self._run = Run(Subject.of(self._work, space.device.name), space.built_with(), digest)
+        self._run = Run(Subject.of(self._work, space.device.name), built_with(space), digest)
 
     def trials(self) -> list[Trial]:
         runs = self._store.runs(self._run.subject)

@@ -14,6 +14,7 @@ from tiletune import kernels
 from tiletune.errors import InputError, RepositoryError, TuningError
 from tiletune.formats.akg.key import typed_key
 from tiletune.formats.request import Request
+from tiletune.kernels.space import Space
 from tiletune.repository.lookup import lookup
 from tiletune.repository.records import Miss
 from tiletune.repository.store import Store
@@ -103,7 +104,7 @@ class Lookups:
             device = self._configuration.device(item.device)
             work = self._configuration.workload(item.kernel, item.workload)
             key = item.akg_key.key() if item.akg_key else typed_key(work)
-            answer = lookup(store, work.definition.space(work, device), key)
+            answer = lookup(store, Space.of(work, device), key)
             row = Outcome(Request(work, None, key), device.name, answer).as_json()
         except (InputError, TuningError) as error:
             return Answered(_encoded({"error": str(error)}), "error")

@@ -1,6 +1,6 @@
 """The bodies of requests and answers. An unknown field is refused, never ignored."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -80,6 +80,8 @@ class Use(Body):
     layer: Name
     tokens: Count
     per_step: Count
+    model: Name = ""
+    phase: Literal["decode", "prefill"] = "decode"
 
 
 class JobWork(Work):

@@ -70,5 +70,8 @@ def _measure_command(
     if configuration.measure is None or device.name not in configuration.devices:
         return None
     spaces = (open_space(request, device) for request in requests)
-    is_needed = any(isinstance(one, Space) and one.measure_command() is None for one in spaces)
+    is_needed = any(
+        isinstance(one, Space) and getattr(one, "measure_command", lambda: None)() is None
+        for one in spaces
+    )
     return configuration.measure if is_needed else None

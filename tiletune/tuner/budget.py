@@ -8,7 +8,7 @@ from tiletune import bounds
 from tiletune.formats.request import Request
 from tiletune.kernels.base import Workload
 from tiletune.kernels.space import Space
-from tiletune.tuner.settings import Settings
+from tiletune.tuner.settings import Settings, usual_trials
 
 _LEAST_TRIALS = 2  # the default, and the model's favourite
 
@@ -18,7 +18,7 @@ def shared_budgets(
 ) -> dict[Workload, Settings]:
     """Settings for each workload that a model uses. They add up to what equal budgets would."""
     shares = _time_shares(requests, spaces)
-    usual = {work: settings.trials or spaces[work].default_trials for work in shares}
+    usual = {work: settings.trials or usual_trials(spaces[work]) for work in shares}
     budgets = {}
     for work, share in shares.items():
         least = min(_LEAST_TRIALS, usual[work])
@@ -42,7 +42,7 @@ def _time_shares(
     for request in requests:
         if request.use and request.workload and request.workload in spaces:
             space = spaces[request.workload]
-            time_us = space.predict_one(space.default()) or 1.0
+            time_us = space.model.predict_one(space.default()) if space.model else 1.0
             steps[request.use.tokens][space.workload] += request.use.per_step * time_us
     shares: dict[Workload, float] = defaultdict(float)
     for step in steps.values():

@@ -14,7 +14,7 @@ from tiletune.errors import InputError, unknown
 from tiletune.formats.header import Entry, header
 from tiletune.kernels import fields
 from tiletune.kernels.base import Workload
-from tiletune.kernels.limits import Config
+from tiletune.kernels.configs import Config
 from tiletune.kernels.space import Space
 
 # Other braces are left alone, for the sake of `${HOME}`, JSON and awk.
@@ -33,7 +33,7 @@ class CommandRunner:
     timeout_s: float
 
     def __call__(self, config: Config) -> float:
-        plan = self.workload.definition.space(self.workload, self.device).plan(config)
+        plan = Space.of(self.workload, self.device).plan(config)
         with tempfile.TemporaryDirectory(prefix="tiletune-", ignore_cleanup_errors=True) as scratch:
             paths = self._write_files(Path(scratch), config, plan)
             values = self.values(plan) | paths
@@ -66,10 +66,12 @@ class CommandRunner:
 
 def command_runner(space: Space, line: str | None, timeout_s: float) -> CommandRunner | None:
     """The runner for a command line, or without one for the command that the kernel declares."""
-    arguments = space.measure_command() if line is None else command.split(line)
+    arguments = (
+        getattr(space, "measure_command", lambda: None)() if line is None else command.split(line)
+    )
     if arguments is None:
         return None
-    folder = space.measure_folder() if line is None else None
+    folder = getattr(space, "measure_folder", lambda: None)() if line is None else None
     runner = CommandRunner(space.workload, space.device, tuple(arguments), folder, timeout_s)
     allowed = [*_FILES, *runner.values(space.plan(space.default()))]
     for argument in arguments:

@@ -5,8 +5,10 @@ from typing import Any
 import numpy as np
 
 from tiletune.errors import InputError
-from tiletune.kernels.limits import Columns, Config, config_at, count, take
-from tiletune.kernels.space import Breakdown, Space
+from tiletune.kernels import limits
+from tiletune.kernels.config_text import parse_config
+from tiletune.kernels.configs import Columns, Config, config_at, count, take
+from tiletune.kernels.space import Breakdown, Space, model_of
 from tiletune.repository.answer import Answer, space_of
 from tiletune.repository.lookup import predicted_pair
 from tiletune.repository.records import Evidence
@@ -18,15 +20,18 @@ _RUNNERS_UP = 4
 
 def explanation(space: Space, config: Config) -> dict[str, Any]:
     """For a legal config. Every time in it is predicted."""
-    candidates, removed = space.removed_by_limit()
-    time_us = space.predict_one(config)
-    breakdown = space.breakdown(config)
+    model = space.model
+    candidates, removed = (
+        model.removed_by_limit() if model else limits.removed(space.limits, space.candidates())
+    )
+    time_us = model.predict_one(config) if model else None
+    breakdown = model.breakdown(config) if model else None
     return {
         "predicted_us": time_us,
         **(_breakdown_fields(breakdown, time_us) if breakdown and time_us else {}),
         "buffers": [
             {"name": name, "used_bytes": used, "capacity_bytes": capacity}
-            for name, (used, capacity) in space.buffers(config).items()
+            for name, (used, capacity) in (model.buffers(config) if model else {}).items()
         ],
         "default": _with_time(space, space.default()),
         "runners_up": [] if time_us is None else _runners_up(space, config),
@@ -41,7 +46,7 @@ def with_config(outcome: Outcome, text: str) -> Outcome:
     if outcome.answer is None:
         return outcome
     space = space_of(outcome.answer)
-    config = space.parse_config(text)
+    config = parse_config(space, text)
     if refusal := space.refusal(config):
         raise InputError(f"illegal for {space.workload} on {space.device.name}: {refusal}")
     if config == outcome.answer.config and outcome.answer.match == "exact":
@@ -53,7 +58,9 @@ def with_config(outcome: Outcome, text: str) -> Outcome:
 
 def predict_all(space: Space, configs: Columns) -> np.ndarray:
     starts = range(0, count(configs), _CHUNK)
-    return np.concatenate([space.predict(take(configs, slice(at, at + _CHUNK))) for at in starts])
+    return np.concatenate(
+        [model_of(space).predict(take(configs, slice(at, at + _CHUNK))) for at in starts]
+    )
 
 
 def _breakdown_fields(breakdown: Breakdown, time_us: float) -> dict[str, Any]:
@@ -89,4 +96,4 @@ def _runners_up(space: Space, config: Config) -> list[dict[str, Any]]:
 
 
 def _with_time(space: Space, config: Config) -> dict[str, Any]:
-    return {"config": dict(config), "predicted_us": space.predict_one(config)}
+    return {"config": dict(config), "predicted_us": space.model and space.model.predict_one(config)}

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from statistics import median, quantiles
 from typing import Any, NamedTuple
 
-from tiletune.kernels.limits import Config
+from tiletune.kernels.configs import Config
 from tiletune.repository.records import Trial
 
 Key = tuple[tuple[str, Any], ...]

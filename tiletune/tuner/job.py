@@ -8,15 +8,17 @@ from typing import NamedTuple
 
 from tiletune.devices.base import Device
 from tiletune.errors import InputError, TuningError
+from tiletune.formats.akg import dims
 from tiletune.formats.akg.key import Key
 from tiletune.formats.request import Request
 from tiletune.kernels.base import Workload
-from tiletune.kernels.limits import Config
+from tiletune.kernels.configs import Config
 from tiletune.kernels.space import Runner, Space
 from tiletune.repository import precedence
 from tiletune.repository.answer import Answer, space_of
 from tiletune.repository.imported import Imported, interpret
 from tiletune.repository.lookup import lookup
+from tiletune.repository.precedence import built_with
 from tiletune.repository.records import EXACT, KeyLink, Record, Subject
 from tiletune.repository.store import Store
 from tiletune.repository.trial_log import StoredLog
@@ -40,7 +42,7 @@ class _Task(NamedTuple):
 
     @property
     def is_measured(self) -> bool:
-        return self.runner is not None or self.space.has_runner
+        return self.runner is not None or self.space.code is not None
 
 
 class Job:
@@ -113,7 +115,7 @@ class Job:
         runner = measure if callable(measure) else command_runner(space, measure, timeout_s)
         task = _Task(space, positions, runner)
         name = f"{space.workload.kernel} on {space.device.name}"
-        if not task.is_measured and space.model_version is None:
+        if not task.is_measured and space.model is None:
             raise InputError(f"{name} has no cost model and no measure command. Give --measure")
         if task.is_measured and self.settings.strategy == EXACT:
             raise InputError(
@@ -197,7 +199,7 @@ class Job:
             result.spread,
             strategy=strategy,
             trials=result.tried,
-            made_with=space.built_with(),
+            made_with=built_with(space),
         )
         # The stored config ran in the same rounds, so the noise has been allowed for.
         self.store.writer().put(record, lambda new, old: not old.pinned, self._links(task))
@@ -263,12 +265,15 @@ def _opened_runner(task: _Task, timeout_s: float, travels: bool) -> AbstractCont
         return nullcontext(
             partial(_measure_once, task.space.workload, task.space.device, timeout_s)
         )
-    return task.space.runner(timeout_s)
+    assert task.space.code
+    return task.space.code.runner(timeout_s)
 
 
 def _measure_once(work: Workload, device: Device, timeout_s: float, config: Config) -> float:
     """A device's own runner holds a process, so on a cluster each trial opens its own."""
-    with work.definition.space(work, device).runner(timeout_s) as runner:
+    code = Space.of(work, device).code
+    assert code
+    with code.runner(timeout_s) as runner:
         return runner(config)
 
 
@@ -282,7 +287,7 @@ def _predict(work: Workload, device: Device, settings: Settings) -> Record | str
 
 def _no_dim(space: Space, config: Config) -> str | None:
     try:
-        space.akg_attrs(config)
+        dims.attrs_of(space, config)
     except InputError as error:
         return str(error)
     return None

@@ -13,11 +13,12 @@ from typing import NamedTuple, NoReturn
 import numpy as np
 
 from tiletune import bounds
-from tiletune.kernels.limits import Columns, Config, config_at, count
+from tiletune.kernels.configs import Columns, Config, config_at, count
 from tiletune.kernels.space import Runner, Space
 from tiletune.repository.records import Trial, TrialLog
 from tiletune.tuner import strategies
 from tiletune.tuner.finals import MIN_ROUNDS, Finals, Key, key_of, seats, spread
+from tiletune.tuner.settings import usual_trials
 from tiletune.tuner.strategies.base import Hints, Strategy
 from tiletune.tuner.trials import (
     CHECK,
@@ -115,7 +116,7 @@ class _Job:
         self.best_us = min(filter(None, self.first_us.values()), default=None)
         # A widened space gets a new budget: trials made when it was smaller are not charged.
         free = len({key_of(trial.config) for trial in first if trial.space_size < self.size})
-        usual = bounds.TRIALS if search.time_limit_s else space.default_trials
+        usual = bounds.TRIALS if search.time_limit_s else usual_trials(space)
         self.allowance = search.trials or usual
         self.budget = self.allowance + free
 
@@ -160,9 +161,8 @@ class _Job:
         )
 
     def _strategy(self) -> Strategy:
-        has_model = self.space.model_version is not None
         hints = Hints(
-            self.space.predict(self.configs) if has_model else None,
+            self.space.model.predict(self.configs) if self.space.model else None,
             [
                 [
                     (trial.config, trial.time_us)

@@ -65,7 +65,7 @@ def open_space(request: Request, device: Device) -> Space | Outcome:
         reason = f"a description for Ascend, not for {device.name}"
         return Outcome(request, device.name, None, "skipped", reason)
     try:
-        space = request.workload.definition.space(request.workload, device)
+        space = Space.of(request.workload, device)
         space.default()
     except InputError as error:
         return Outcome(request, device.name, None, "failed", str(error))

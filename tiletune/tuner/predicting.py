@@ -6,29 +6,27 @@ import numpy as np
 
 from tiletune.devices.base import Device
 from tiletune.kernels.base import Workload
-from tiletune.kernels.limits import Columns, Config, columns_of, config_at, take
-from tiletune.kernels.space import Space
+from tiletune.kernels.configs import Columns, Config, columns_of, config_at, take
+from tiletune.kernels.space import Space, model_of
 from tiletune.repository.lookup import predicted_pair
+from tiletune.repository.precedence import predicted_with
 from tiletune.repository.records import EXACT, Record, Subject
 from tiletune.tuner import strategies
 from tiletune.tuner.settings import Settings
-
-LEAST_GAIN = 0.02
-"""A predicted gain below this is far inside the model's error, so the default stays."""
 
 _USUAL_TRIALS = 200
 
 
 def predict_best(work: Workload, device: Device, settings: Settings) -> Record:
     """A pure function of values that can be pickled, so any process may run it."""
-    space = work.definition.space(work, device)
+    space = Space.of(work, device)
     if (settings.strategy or EXACT) == EXACT:
         config, trials = optimum(space), None
     else:
         config, trials = _searched(space, settings)
     time_us, default_us = predicted_pair(space, config)
     assert time_us is not None and default_us is not None
-    if default_us < time_us * (1 + LEAST_GAIN):
+    if default_us < time_us * (1 + model_of(space).least_gain):
         config, time_us = space.default(), default_us
     return Record(
         Subject.of(work, device.name),
@@ -39,7 +37,7 @@ def predict_best(work: Workload, device: Device, settings: Settings) -> Record:
         default_us,
         strategy=strategy_label(settings),
         trials=trials,
-        made_with=space.predicted_with(),
+        made_with=predicted_with(space),
     )
 
 
@@ -54,10 +52,10 @@ def strategy_label(settings: Settings) -> str:
 def optimum(space: Space) -> Config:
     """The lowest cost of the whole space. Ties go to the config nearest the default."""
     default = space.default()
-    best_us = float(space.cost(columns_of(default))[0])
+    best_us = float(model_of(space).cost(columns_of(default))[0])
     tied = [default]
-    for columns in space.contenders():
-        times = space.cost(columns)
+    for columns in model_of(space).contenders():
+        times = model_of(space).cost(columns)
         if len(times) and times.min() <= best_us:
             tied = tied if times.min() == best_us else []
             best_us = float(times.min())
@@ -78,13 +76,13 @@ def _searched(space: Space, settings: Settings) -> tuple[Config, int]:
     budget = settings.trials or (np.inf if settings.time_limit_s else _USUAL_TRIALS)
     configs = space.configs()
     strategy = strategies.create(str(settings.strategy), configs, settings.seed, strategies.Hints())
-    best, best_us = space.default(), float(space.cost(columns_of(space.default()))[0])
+    best, best_us = space.default(), float(model_of(space).cost(columns_of(space.default()))[0])
     trials = 0
     while trials < budget and time.monotonic() < deadline:
         row = strategy.propose()
         if row is None:
             break
-        time_us = float(space.cost(take(configs, [row]))[0])
+        time_us = float(model_of(space).cost(take(configs, [row]))[0])
         strategy.observe(row, time_us)
         trials += 1
         if time_us < best_us:

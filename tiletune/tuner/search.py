@@ -9,7 +9,7 @@ import numpy as np
 
 from tiletune import bounds
 from tiletune.errors import InputError, TuningError, shown
-from tiletune.kernels.limits import Columns, Config
+from tiletune.kernels.configs import Columns, Config
 from tiletune.tuner import strategies
 
 

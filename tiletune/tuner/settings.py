@@ -4,11 +4,12 @@ from dataclasses import dataclass, fields
 
 from tiletune import bounds
 from tiletune.errors import InputError, shown, unknown
-from tiletune.kernels.space import Runner
+from tiletune.kernels.space import Runner, Space
 from tiletune.repository.records import EXACT
 from tiletune.tuner import strategies
 
 DEFAULT_TIMEOUT_S = 300.0
+_USUAL_TRIALS = 50
 _LONGEST_S = 7 * 86400
 
 
@@ -39,6 +40,11 @@ class Settings:
 
 ORDER_FIELDS = tuple(field.name for field in fields(Settings) if field.name != "measure")
 """The settings that a job's order carries. A server takes no command from a request."""
+
+
+def usual_trials(space: Space) -> int:
+    """The budget of a measuring job that names none."""
+    return (space.code and space.code.default_trials) or _USUAL_TRIALS
 
 
 def _check(name: str, value: float, kinds: tuple[type, ...], low: float, high: float) -> None:

@@ -8,7 +8,7 @@ from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple
 
 from tiletune.errors import TiletuneError, TuningError, shown
-from tiletune.kernels.limits import Config
+from tiletune.kernels.configs import Config
 from tiletune.kernels.space import Runner
 from tiletune.repository.records import Trial
 from tiletune.tuner.finals import key_of

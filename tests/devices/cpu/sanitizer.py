@@ -33,21 +33,21 @@ def cpu(isa=None, threads=2):
 
 
 def check_against_numpy(space, config):
-    bench = Bench(space)
+    bench = Bench(space.code)
     bench.reset()
-    assert space.compiled(config)(*bench.arrays) == 0
+    assert space.code.compiled(config)(*bench.arrays) == 0
     bench.verify()
 
 
 def check_sanitized(space, config, folder):
-    bench = Bench(space)
+    bench = Bench(space.code)
     bench.reset()
     arrays = bench.arrays
     values = [f"p[{i}]" for i in range(len(arrays))]
     values += map(str, check(bench.arguments, arrays).values())
-    main = MAIN % (", ".join(str(a.nbytes) for a in arrays), space.entry, ", ".join(values))
+    main = MAIN % (", ".join(str(a.nbytes) for a in arrays), space.code.entry, ", ".join(values))
     source, program = folder / "kernel.c", folder / "kernel"
-    source.write_text(space.source(config) + main)
+    source.write_text(space.code.source(config) + main)
     subprocess.run([*compiler.find().command, *FLAGS, source, "-o", program, "-lm"], check=True)
     done = subprocess.run(
         [program],

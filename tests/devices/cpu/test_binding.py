@@ -9,7 +9,7 @@ from tiletune.errors import InputError
 
 @pytest.fixture(scope="module")
 def double():
-    return toy().function({"fault": FINE})
+    return toy().code.function({"fault": FINE})
 
 
 def ones(*shape):
@@ -73,4 +73,4 @@ def test_no_reference_is_kept(double):
 
 def test_lack_of_scratch_memory_is_a_memory_error():
     with pytest.raises(MemoryError):
-        toy().function({"fault": STARVES})(ones(4), ones(4))
+        toy().code.function({"fault": STARVES})(ones(4), ones(4))

@@ -66,12 +66,12 @@ def test_a_failed_build_quotes_the_compiler_and_leaves_nothing(cache):
 
 
 def test_without_a_compiler_only_compiling_fails(monkeypatch):
-    space, with_one = toy(), toy().built_with()
-    assert compiler.find().version in with_one
+    space, with_one = toy(), toy().code.made_with()
+    assert compiler.find().version == with_one["compiler"]
     monkeypatch.setenv("CC", "no-such-cc")
-    assert space.built_with() != with_one
-    assert "int tiletune_matmul(" in space.source(space.default())
-    for action in (lambda: space.function(space.default()), lambda: space.runner(5)):
+    assert space.code.made_with() != with_one
+    assert "int tiletune_matmul(" in space.code.source(space.default())
+    for action in (lambda: space.code.function(space.default()), lambda: space.code.runner(5)):
         with pytest.raises(TuningError, match=r"'no-such-cc' is not found\. Install gcc"):
             action()
 

@@ -18,7 +18,7 @@ from tests.devices.cpu.toy import toy
 def threads_after(*counts):
     for count in counts:
         x, y = np.arange(999, dtype="f"), np.empty(999, "f")
-        toy(count).function({"fault": 0})(x, y)
+        toy(count).code.function({"fault": 0})(x, y)
         assert (y == 2 * x).all()
     return len(os.listdir("/proc/self/task"))
 
@@ -47,7 +47,7 @@ def test_kernels_share_one_pool_that_sleeps_when_idle_and_survives_a_fork():
 
 
 def test_python_threads_may_call_kernels_at_once():
-    kernels = [toy(threads).function({"fault": FINE}) for threads in (2, 4)]
+    kernels = [toy(threads).code.function({"fault": FINE}) for threads in (2, 4)]
 
     def mistakes(seed):
         wrong = 0

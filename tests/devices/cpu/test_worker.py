@@ -5,12 +5,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.devices.cpu.toy import CRASHES, FINE, HANGS, LAZY, NOT_C, WRONG, Toy, toy
+from tests.devices.cpu.toy import CRASHES, FINE, HANGS, LAZY, NOT_C, WRONG, ToyCode, toy
 from tiletune.devices.cpu.trial import compare
 from tiletune.errors import TuningError
 
 
-class WithoutReference(Toy):
+class WithoutReference(ToyCode):
     def expected(self, inputs):
         raise MemoryError
 
@@ -22,7 +22,7 @@ def test_each_failure_has_its_reason_and_the_next_trial_works():
         NOT_C: "failed: .*deliberately",
         CRASHES: "crashed: Abort",
     }
-    with toy().runner(60) as measure:
+    with toy().code.runner(60) as measure:
         for fault, reason in reasons.items():
             with pytest.raises(TuningError, match=reason):
                 measure({"fault": fault})
@@ -31,15 +31,15 @@ def test_each_failure_has_its_reason_and_the_next_trial_works():
 
 def test_a_hang_is_ended():
     space = toy()
-    space.library({"fault": HANGS})
-    with space.runner(1) as measure:
+    space.code.library({"fault": HANGS})
+    with space.code.runner(1) as measure:
         with pytest.raises(TuningError, match="timed out after 1 s"):
             measure({"fault": HANGS})
         assert measure({"fault": FINE}) > 0
 
 
 def test_a_failed_reference_is_no_trial():
-    runner = WithoutReference(toy().workload, toy().device).runner(5)
+    runner = WithoutReference(toy()).runner(5)
     with pytest.raises(TuningError, match="cannot prepare the trials: MemoryError"), runner:
         pass
 
@@ -48,8 +48,8 @@ def test_a_hung_worker_dies_with_its_parent():
     script = f"""
 import os, threading
 from tests.devices.cpu.toy import toy
-toy().library({{"fault": {HANGS}}})
-with toy().runner(60) as measure:
+toy().code.library({{"fault": {HANGS}}})
+with toy().code.runner(60) as measure:
     threading.Timer(0.2, os.kill, (os.getpid(), 9)).start()
     measure({{"fault": {HANGS}}})
 """

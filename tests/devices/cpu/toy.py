@@ -5,7 +5,7 @@ import numpy as np
 from tests.devices.cpu.sanitizer import cpu
 from tiletune.devices.cpu.binding import Argument
 from tiletune.kernels import built_in
-from tiletune.kernels.cpu import CpuSpace
+from tiletune.kernels.cpu import CpuCode, CpuSpace
 
 FINE, WRONG, LAZY, HANGS, CRASHES, NOT_C, STARVES = range(7)
 
@@ -29,8 +29,11 @@ int tiletune_matmul(float *x, float *y, int64_t length) {
 
 
 class Toy(CpuSpace):
-    templates = ()
     parameters = ("fault",)
+
+    @property
+    def code(self):
+        return ToyCode(self)
 
     def limits(self, c):
         return []
@@ -43,6 +46,10 @@ class Toy(CpuSpace):
 
     def plan(self, config):
         return dict(config)
+
+
+class ToyCode(CpuCode):
+    templates = ()
 
     def arguments(self):
         return [Argument("x", ("length",)), Argument("y", ("length",), role="out")]

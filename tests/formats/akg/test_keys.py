@@ -9,11 +9,11 @@ from tests.samples import MATMUL_KEY, description, library_matmul, op, tensor
 from tiletune import InputError
 from tiletune.formats.akg import tree
 from tiletune.formats.akg.description import parse_description
+from tiletune.formats.akg.dim_text import library_config, polyhedral_tiles
 from tiletune.formats.akg.key import Key, description_key, typed_key
 from tiletune.formats.akg.library import library_workload
 from tiletune.formats.akg.requests import description_requests
 from tiletune.formats.akg.tiling_info import tiling_info
-from tiletune.kernels.dim import library_config, polyhedral_tiles
 
 JSON = st.recursive(
     st.none() | st.booleans() | st.integers(-3, 40) | st.text("ab_.-1", max_size=4),

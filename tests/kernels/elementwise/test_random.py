@@ -5,13 +5,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.kernels.elementwise.random_execution import execute
+from tests.kernels.legality import legal_rows
 from tiletune import devices
 from tiletune.errors import InputError
+from tiletune.formats.akg import dims
+from tiletune.kernels.configs import config_at, count, grid
 from tiletune.kernels.elementwise.kernel import KERNEL, graph_of
 from tiletune.kernels.elementwise.parser import parse
 from tiletune.kernels.elementwise.philox import philox
 from tiletune.kernels.elementwise.reference import evaluate, sample_inputs
-from tiletune.kernels.limits import config_at, count, grid
+from tiletune.kernels.space import Space
 
 CHIP = devices.find("ascend910b2")
 EXPRESSIONS = [
@@ -27,12 +31,12 @@ def space_of(expr, shape, chip=CHIP, **fields):
     workload = KERNEL.workload(
         {"expr": expr, **dict.fromkeys(parse(expr).names(), shape), **fields}
     )
-    return KERNEL.space(workload, chip)
+    return Space.of(workload, chip)
 
 
 def values(expr, inputs=None, **fields):
     space = space_of(expr, 100_000, **fields)
-    return space.execute(space.default(), inputs or {})["out"].astype(np.float64)
+    return execute(space, space.default(), inputs or {})["out"].astype(np.float64)
 
 
 @pytest.mark.parametrize(
@@ -63,7 +67,7 @@ def test_values_do_not_depend_on_the_tiling(expr, size, seed, data):
     graph = graph_of(space.workload)
     inputs = sample_inputs(graph)
     expected = evaluate(graph, inputs, seed)["out"]
-    np.testing.assert_array_equal(space.execute(config, inputs)["out"], expected)
+    np.testing.assert_array_equal(execute(space, config, inputs)["out"], expected)
 
 
 def test_distributions():
@@ -84,7 +88,7 @@ def test_dropout_drops_a_share_and_rescales_the_rest():
 def test_a_mask_holds_a_bit_per_element_lowest_first():
     space = space_of("dropout_mask(x, m)", 10)
     inputs = {"x": np.arange(10), "m": np.array([0b00000110, 0b10], dtype=np.uint8)}
-    result = space.execute(space.default(), inputs)["out"]
+    result = execute(space, space.default(), inputs)["out"]
     assert result.tolist() == [0, 2, 4, 0, 0, 0, 0, 0, 0, 18]
 
 
@@ -110,15 +114,19 @@ def test_candidates_hold_the_default_and_the_optimum(expr, size):
     listed = space.configs()
     assert space.default() in [config_at(listed, n) for n in range(count(listed))]
     factors = np.arange(16, size + 1024, 16)
-    everything = space.legal(grid(block_factor=factors, ub_factor=factors))
-    assert space.cost(listed).min() == pytest.approx(space.cost(everything).min(), rel=1e-3)
+    everything = legal_rows(space, grid(block_factor=factors, ub_factor=factors))
+    assert space.model.cost(listed).min() == pytest.approx(
+        space.model.cost(everything).min(), rel=1e-3
+    )
 
 
 def test_breakdown_shows_that_generating_is_bound_by_compute():
     space = space_of("dropout(x)", (4096, 4096))
-    breakdown = space.breakdown(space.default())
+    breakdown = space.model.breakdown(space.default())
     assert breakdown.pipe_us["V"] > 5 * breakdown.pipe_us["MTE2"]
-    assert breakdown.pipe_us["V"] < max(breakdown.core_us) < space.predict_one(space.default())
+    assert (
+        breakdown.pipe_us["V"] < max(breakdown.core_us) < space.model.predict_one(space.default())
+    )
 
 
 def test_refusals():
@@ -127,4 +135,4 @@ def test_refusals():
     with pytest.raises(InputError, match=r"no tiling .* UB"):
         space_of("uniform(x)", 64, replace(CHIP, ub_bytes=32768)).default()
     with pytest.raises(InputError, match="AKG does not compile random ops"):
-        space_of("uniform(x)", 64).akg_attrs({"block_factor": 64, "ub_factor": 64})
+        dims.attrs_of(space_of("uniform(x)", 64), {"block_factor": 64, "ub_factor": 64})

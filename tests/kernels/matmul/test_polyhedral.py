@@ -6,12 +6,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.kernels.legality import legal_rows
+from tests.kernels.matmul.polyhedral_execution import execute
 from tiletune import devices
 from tiletune.errors import InputError
-from tiletune.kernels.limits import config_at, count, grid
+from tiletune.formats.akg import dims
+from tiletune.kernels.configs import config_at, count, grid
 from tiletune.kernels.matmul.kernel import KERNEL
 from tiletune.kernels.matmul.polyhedral.candidates import unsafe
 from tiletune.kernels.matmul.reference import reference, sample_inputs
+from tiletune.kernels.space import Space
 
 FIRST, A2 = devices.find("ascend910a"), devices.find("ascend910b2")
 NAMES = ("m0", "k0", "n0", "mL0", "kL0", "nL0")
@@ -19,7 +23,7 @@ NAMES = ("m0", "k0", "n0", "mL0", "kL0", "nL0")
 
 def space_of(m, k, n, chip=FIRST, **fields):
     sizes = {"m": m, "k": k, "n": n, "path": "polyhedral", "a_format": "nz", "b_format": "nz"}
-    return KERNEL.space(KERNEL.workload(sizes | fields), chip)
+    return Space.of(KERNEL.workload(sizes | fields), chip)
 
 
 def config(*values):
@@ -28,18 +32,18 @@ def config(*values):
 
 def best(space):
     configs = space.configs()
-    return config_at(configs, space.cost(configs).argmin())
+    return config_at(configs, space.model.cost(configs).argmin())
 
 
 @given(st.tuples(*[st.integers(1, 100)] * 3), st.tuples(*[st.booleans()] * 3), st.data())
 def test_any_config_computes_each_output_once(sizes, flags, data):
     fields = dict(zip(("trans_a", "trans_b", "bias"), flags, strict=True))
     space = space_of(*sizes, batch=2, out_dtype="float32", **fields)
-    legal = space.legal(grid(**dict.fromkeys(NAMES, np.arange(16, 113, 16))))
+    legal = legal_rows(space, grid(**dict.fromkeys(NAMES, np.arange(16, 113, 16))))
     chosen = config_at(legal, data.draw(st.integers(0, count(legal) - 1)))
     inputs = sample_inputs(space.workload)
     expected = reference(space.workload, inputs)["c"]
-    np.testing.assert_allclose(space.execute(chosen, inputs)["c"], expected, atol=1e-4)
+    np.testing.assert_allclose(execute(space, chosen, inputs)["c"], expected, atol=1e-4)
 
 
 def test_the_tail_runs_on_each_piece():
@@ -48,7 +52,7 @@ def test_the_tail_runs_on_each_piece():
     extras = {"row": random.normal(size=70), "x": random.normal(size=(40, 70))}
     inputs = sample_inputs(space.workload) | extras
     expected = (reference(space.workload, inputs)["c"] + extras["row"]).clip(0) * extras["x"]
-    outputs = space.execute(config(32, 32, 48, 16, 16, 16), inputs)
+    outputs = execute(space, config(32, 32, 48, 16, 16, 16), inputs)
     np.testing.assert_allclose(outputs["out0"], expected, atol=1e-4)
     np.testing.assert_allclose(outputs["out1"], -expected, atol=1e-4)
 
@@ -75,18 +79,18 @@ def test_the_tail_runs_on_each_piece():
     ],
 )
 def test_dim_is_written_and_read_as_akg_ships_it(space, values, dim):
-    assert space.akg_attrs(config(*values)) == {"dim": dim, "bypass": 0}
-    assert space.config_from_akg({"dim": f" {dim} "}) == config(*values)
+    assert dims.attrs_of(space, config(*values)) == {"dim": dim, "bypass": 0}
+    assert dims.config_of(space, {"dim": f" {dim} "}) == config(*values)
 
 
 def test_edge_tiles_turn_hoisting_off():
-    attrs = space_of(80, 64, 64).akg_attrs(config(48, 64, 64, 48, 64, 64))
+    attrs = dims.attrs_of(space_of(80, 64, 64), config(48, 64, 64, 48, 64, 64))
     assert attrs["enable_invariant_hoist"] is False
 
 
 def test_untiled_and_oversized_groups_mean_the_whole_loop():
     space = space_of(64, 128, 32)
-    assert space.config_from_akg({"dim": "0 0 128 0 0 1 -1 2"}) == config(64, 128, 32, 32, 128, 32)
+    assert dims.config_of(space, {"dim": "0 0 128 0 0 1 -1 2"}) == config(64, 128, 32, 32, 128, 32)
 
 
 def test_shipped_entries_are_legal_on_the_chip_they_were_tuned_for(shared):
@@ -98,7 +102,7 @@ def test_shipped_entries_are_legal_on_the_chip_they_were_tuned_for(shared):
         (k, m, *_), (n, *_) = pieces[0], pieces[-1]
         [(types, leaf)] = by_dtype.items()
         space = space_of(16 * m, 16 * k, 16 * n, out_dtype=types.split(".")[-1].rstrip("-"))
-        assert space.refusal(space.config_from_akg(leaf["metadata"]["attrs"])) is None
+        assert space.refusal(dims.config_of(space, leaf["metadata"]["attrs"])) is None
 
 
 @pytest.mark.parametrize(
@@ -133,7 +137,7 @@ def test_limits(chip, fields, values, refusal):
 def test_a_legal_config_that_may_break_a_compile_is_not_exported(space, values, reason):
     assert space.refusal(config(*values)) is None
     with pytest.raises(InputError, match=reason):
-        space.akg_attrs(config(*values))
+        dims.attrs_of(space, config(*values))
 
 
 SIZES = st.one_of(st.integers(1, 5000), st.sampled_from([16, 1024, 4096, 30528]))
@@ -146,7 +150,7 @@ def test_default_best_and_adapted_configs_can_be_exported(sizes, chip, bias, tai
     configs, default = space.configs(), space.default()
     assert np.logical_and.reduce([configs[name] == default[name] for name in NAMES]).sum() == 1
     for one in (default, best(space), *space.adapt(config(304, 48, 512, 304, 16, 128))):
-        assert space.config_from_akg(space.akg_attrs(one)) == one
+        assert dims.config_of(space, dims.attrs_of(space, one)) == one
         plan = json.loads(json.dumps(space.plan(one)))
         assert (plan["mLoop"] - 1) * one["m0"] + plan["mTail"] == sizes[0]
         assert 1 <= plan["blockDim"] <= chip.cube_cores
@@ -156,16 +160,16 @@ def test_default_best_and_adapted_configs_can_be_exported(sizes, chip, bias, tai
 def test_candidates_hold_the_best_safe_config(sizes):
     space = space_of(*sizes, replace(FIRST, cube_cores=4, l1_bytes=2**15, l0c_bytes=2**13))
     tiles = {name: np.arange(16, sizes[n % 3] + 1, 16) for n, name in enumerate(NAMES)}
-    legal = space.legal(grid(**tiles))
+    legal = legal_rows(space, grid(**tiles))
     safe = [n for n in range(count(legal)) if not unsafe(space.problem, config_at(legal, n))]
-    assert space.predict_one(best(space)) == space.cost(legal)[safe].min()
+    assert space.model.predict_one(best(space)) == space.model.cost(legal)[safe].min()
 
 
 def test_each_parameter_matters_for_its_reason():
     space = space_of(4096, 512, 4096, A2)
 
     def pipes(*values):
-        return space.breakdown(config(*values)).pipe_us
+        return space.model.breakdown(config(*values)).pipe_us
 
     base = pipes(128, 128, 128, 128, 64, 128)
     assert pipes(64, 128, 128, 64, 64, 128)["MTE2"] > base["MTE2"]  # B is loaded more often
@@ -179,7 +183,7 @@ def test_each_parameter_matters_for_its_reason():
 def test_a_large_product_is_predicted_near_the_peak_and_never_above():
     space = space_of(8192, 8192, 8192, A2)
     peak_us = 8192**3 / (24 * 4096 * A2.clock_mhz)
-    assert peak_us < space.predict_one(best(space)) < 1.5 * peak_us
+    assert peak_us < space.model.predict_one(best(space)) < 1.5 * peak_us
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 from tiletune.devices.base import NamedDevice
 from tiletune.kernels.own import load_kernel
+from tiletune.kernels.space import Space
 
 DEVICE = NamedDevice("a100")
 
@@ -12,4 +13,4 @@ def declared(folder, text, name="k"):
 
 def space_of(folder, text, device=DEVICE, **fields):
     kernel = declared(folder, text)
-    return kernel.space(kernel.workload(fields), device)
+    return Space.of(kernel.workload(fields), device)

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from tests.kernels.own.kernels import DEVICE, declared
 from tiletune.errors import InputError
 from tiletune.kernels.own import load_kernel
+from tiletune.kernels.space import Space
 
 X = "[parameters]\nx = [1, 2]\n"
 FIELDS = """
@@ -103,7 +104,7 @@ PLACES = [
 def test_any_value_anywhere_is_used_or_refused(tmp_path_factory, place, value):
     with contextlib.suppress(InputError):
         kernel = declared(tmp_path_factory.getbasetemp(), f"parameters.x = [1]\n{place} = {value}")
-        space = kernel.space(kernel.workload({}), DEVICE)
+        space = Space.of(kernel.workload({}), DEVICE)
         assert space.refusal(space.default()) is None
 
 
@@ -114,6 +115,6 @@ def test_the_file_in_the_manual_loads(tmp_path):
     for source in ("blur.cu", "include/a.h"):
         (tmp_path / source).touch()
     kernel = load_kernel(tmp_path / "blur.toml")
-    space = kernel.space(kernel.workload({"width": 1000}), DEVICE)
+    space = Space.of(kernel.workload({"width": 1000}), DEVICE)
     refusal = space.refusal({"block_x": 256, "block_y": 8, "prefetch": False})
     assert refusal == "threads: threads = 2048, over 1024"

@@ -3,12 +3,15 @@ import pickle
 
 import pytest
 
+from tests.kernels.legality import legal_rows
 from tests.kernels.own.kernels import declared, space_of
 from tiletune.devices import find
 from tiletune.devices.base import NamedDevice
 from tiletune.errors import InputError
-from tiletune.kernels.limits import config_at, count
+from tiletune.kernels.config_text import parse_config
+from tiletune.kernels.configs import config_at, count
 from tiletune.kernels.own import space as space_module
+from tiletune.kernels.space import Space
 
 KERNEL = """
 [fields]
@@ -49,7 +52,7 @@ def test_configs_match_brute_force(tmp_path, monkeypatch, block):
         if (order == "row" or not pad) and tile >= 2 * unroll + 4
     ]
     assert rows(space.configs()) == expected
-    assert rows(space.legal(space.candidates())) == expected
+    assert rows(legal_rows(space, space.candidates())) == expected
     assert [c for c in rows(space.candidates()) if space.refusal(c) is None] == expected
 
 
@@ -71,10 +74,8 @@ def test_a_refusal_has_its_numbers(tmp_path, change, refusal):
 
 def test_typed_values_are_read_by_their_declared_type(tmp_path):
     space = space_of(tmp_path, KERNEL, n=96)
-    typed = {"tile": "16", "unroll": "2", "order": "COL", "pad": "no", "share": ".5"}
-    assert repr({name: space.parse_value(name, text) for name, text in typed.items()}) == repr(
-        LEGAL
-    )
+    typed = "tile=16,unroll=2,order=COL,pad=no,share=.5"
+    assert repr(parse_config(space, typed)) == repr(LEGAL)
 
 
 def test_the_plan_has_plain_values(tmp_path):
@@ -97,7 +98,7 @@ def test_a_workload_survives_pickling(tmp_path):
     space = space_of(tmp_path, KERNEL, n=96)
     workload = pickle.loads(pickle.dumps(space.workload))
     assert workload == space.workload
-    assert workload.definition.space(workload, space.device).default() == space.default()
+    assert Space.of(workload, space.device).default() == space.default()
 
 
 def test_the_command_goes_by_name_then_target_then_default(tmp_path):

@@ -6,24 +6,27 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.kernels.paged_attention.execution import execute
 from tiletune import devices
 from tiletune.devices.ascend.files import built_in_names
 from tiletune.errors import InputError
-from tiletune.kernels.limits import columns_of
+from tiletune.formats.akg import dims
+from tiletune.kernels.configs import columns_of
 from tiletune.kernels.paged_attention.ascend import cost
 from tiletune.kernels.paged_attention.kernel import KERNEL
 from tiletune.kernels.paged_attention.reference import reference, sample_inputs
+from tiletune.kernels.space import Space
 
 CHIP = devices.find("ascend910b2")
 LLAMA = {"num_tokens": 8, "num_heads": 32, "kv_heads": 8, "head_size": 128, "context": 2048}
 
 
 def space_of(chip=CHIP, **changes):
-    return KERNEL.space(KERNEL.workload(LLAMA | changes), chip)
+    return Space.of(KERNEL.workload(LLAMA | changes), chip)
 
 
 def time_us(space, split):
-    return space.predict_one({"headSplit": split})
+    return space.model.predict_one({"headSplit": split})
 
 
 @st.composite
@@ -65,7 +68,7 @@ def test_any_legal_config_matches_the_reference(case):
     inputs = sample_inputs(space.workload)
     tolerance = {"float16": 2e-3, "bfloat16": 2e-2, "float32": 1e-5}[space.workload["dtype"]]
     np.testing.assert_allclose(
-        space.execute(config, inputs)["output"],
+        execute(space, config, inputs)["output"],
         reference(space.workload, inputs)["output"],
         rtol=tolerance,
         atol=tolerance,
@@ -136,7 +139,7 @@ def test_limits(heads, split, refusal):
 
 
 def test_what_the_limits_remove():
-    assert space_of(num_heads=40).removed_by_limit() == (40, {"head buffers": 8})
+    assert space_of(num_heads=40).model.removed_by_limit() == (40, {"head buffers": 8})
 
 
 def test_a_page_too_large_for_any_config():
@@ -153,9 +156,13 @@ def test_a_dtype_that_the_cube_lacks(dtype):
 @pytest.mark.parametrize("name", built_in_names())
 def test_no_chip_beats_its_roofline(name):
     space = space_of(devices.find(name))
-    parts = space.breakdown(space.default())
-    assert space.cost(space.configs()).min() > parts.compulsory_bytes / parts.peak_bytes_per_us
-    assert parts.launch_us + max(parts.core_us) == pytest.approx(space.predict_one(space.default()))
+    parts = space.model.breakdown(space.default())
+    assert (
+        space.model.cost(space.configs()).min() > parts.compulsory_bytes / parts.peak_bytes_per_us
+    )
+    assert parts.launch_us + max(parts.core_us) == pytest.approx(
+        space.model.predict_one(space.default())
+    )
     assert max(parts.pipe_us.values()) <= max(parts.core_us)
 
 
@@ -163,31 +170,33 @@ def test_splitting_a_kv_head_costs_time():
     space = space_of()
     assert time_us(space, 12) < time_us(space, 11)
     assert time_us(space, 4) < time_us(space, 2) < time_us(space, 1)
-    hit_rates = [space.breakdown({"headSplit": n}).l2_hit_rate for n in (1, 2, 4)]
+    hit_rates = [space.model.breakdown({"headSplit": n}).l2_hit_rate for n in (1, 2, 4)]
     assert hit_rates == [0.75, 0.5, 0.0]
 
 
 def test_idle_cores_cost_time():
     space = space_of(num_tokens=1, kv_heads=32)
     assert time_us(space, 32) > 5 * time_us(space, 2)
-    assert np.count_nonzero(space.breakdown({"headSplit": 8}).core_us) == 4
+    assert np.count_nonzero(space.model.breakdown({"headSplit": 8}).core_us) == 4
 
 
 def test_a_mask_is_work_for_the_vector_cores():
-    plain, masked = (space_of(mask=mask).breakdown({"headSplit": 8}) for mask in (False, True))
+    plain, masked = (
+        space_of(mask=mask).model.breakdown({"headSplit": 8}) for mask in (False, True)
+    )
     assert masked.pipe_us["V"] > 1.2 * plain.pipe_us["V"]
 
 
 def test_a_shared_head_is_fetched_again_once_l2_has_lost_it():
     shape = {"num_tokens": 1, "num_heads": 48, "kv_heads": 1}
     small = space_of(dataclasses.replace(CHIP, l2_bytes=2**16), **shape)
-    assert small.breakdown({"headSplit": 1}).l2_hit_rate == pytest.approx(46 / 48)
-    assert space_of(**shape).breakdown({"headSplit": 1}).l2_hit_rate == pytest.approx(47 / 48)
+    assert small.model.breakdown({"headSplit": 1}).l2_hit_rate == pytest.approx(46 / 48)
+    assert space_of(**shape).model.breakdown({"headSplit": 1}).l2_hit_rate == pytest.approx(47 / 48)
 
 
 def test_a_time_does_not_depend_on_the_other_rows():
     space = space_of(num_tokens=37)
-    together = space.cost(columns_of(*({"headSplit": n} for n in (7, 32, 1, 7))))
+    together = space.model.cost(columns_of(*({"headSplit": n} for n in (7, 32, 1, 7))))
     assert together.tolist() == [time_us(space, n) for n in (7, 32, 1, 7)]
 
 
@@ -195,7 +204,7 @@ def test_a_time_does_not_depend_on_the_other_rows():
 def test_the_largest_sizes(large):
     sizes = dict.fromkeys(["num_tokens", "num_heads", "kv_heads", "context"], 1)
     space = space_of(**sizes | {large: 2**31 - 1})
-    times = space.cost(space.configs())
+    times = space.model.cost(space.configs())
     assert np.all(np.isfinite(times) & (times > 1e4))
 
 
@@ -205,16 +214,16 @@ def test_adapt_offers_splits_that_line_up():
 
 def test_akg_round_trip():
     space = space_of()
-    assert space.akg_attrs({"headSplit": 12}) == {"dim": "0 0 12 12"}
-    assert space.config_from_akg({"dim": "0 0 12 1"}) == {"headSplit": 12}
+    assert dims.attrs_of(space, {"headSplit": 12}) == {"dim": "0 0 12 12"}
+    assert dims.config_of(space, {"dim": "0 0 12 1"}) == {"headSplit": 12}
     for attrs in ({}, {"dim": "0 0 12"}, {"dim": 7}, {"dim": "0 0 1 1 0 1 2 2"}):
         with pytest.raises(InputError, match="dim"):
-            space.config_from_akg(attrs)
+            dims.config_of(space, attrs)
 
 
 def test_the_simulation_agrees():
     space = space_of(num_tokens=6, num_heads=16, kv_heads=4, context=700)
-    fast = space.cost(space.configs())
-    slow = np.array([space.simulate({"headSplit": n}).time_us for n in range(1, 17)])
+    fast = space.model.cost(space.configs())
+    slow = np.array([space.model.simulate({"headSplit": n}).time_us for n in range(1, 17)])
     assert slow[fast.argmin()] <= 1.03 * slow.min()
     np.testing.assert_allclose(fast, slow, rtol=0.15)

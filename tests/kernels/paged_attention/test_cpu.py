@@ -3,16 +3,17 @@ import pytest
 
 from tests.devices.cpu.sanitizer import check_sanitized, cpu
 from tiletune.errors import InputError
-from tiletune.kernels.limits import config_at, count
+from tiletune.kernels.configs import config_at, count
 from tiletune.kernels.paged_attention.kernel import KERNEL
 from tiletune.kernels.paged_attention.reference import reference, sample_inputs
+from tiletune.kernels.space import Space
 
 FIELDS = ("num_tokens", "num_heads", "kv_heads", "head_size", "context", "block_size", "mask")
 
 
 def space_of(*values, isa=None, threads=3):
     work = KERNEL.workload(dict(zip(FIELDS, values, strict=True), dtype="float32"))
-    return KERNEL.space(work, cpu(isa, threads))
+    return Space.of(work, cpu(isa, threads))
 
 
 @pytest.mark.parametrize(
@@ -38,7 +39,7 @@ def space():
 def kernel(space, request):
     config = space.default() | {"contextSplit": request.param}
     assert space.plan(config)["threads"] == 3
-    return space.function(config)
+    return space.code.function(config)
 
 
 @pytest.fixture
@@ -123,13 +124,13 @@ def test_the_default_is_a_legal_candidate(isa, threads, values):
     space = space_of(*values, 16, False, isa=isa, threads=threads)
     columns = space.configs()
     assert space.default() in [config_at(columns, at) for at in range(count(columns))]
-    assert np.all(space.cost(columns) > 0)
+    assert np.all(space.model.cost(columns) > 0)
 
 
 def test_one_long_sequence_is_split_over_the_threads():
     space = space_of(1, 8, 1, 128, 32768, 16, False, threads=8)
     columns = space.configs()
-    for config in (space.default(), config_at(columns, space.cost(columns).argmin())):
+    for config in (space.default(), config_at(columns, space.model.cost(columns).argmin())):
         assert config["contextSplit"] >= 8
 
 

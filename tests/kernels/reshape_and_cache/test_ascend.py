@@ -5,11 +5,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.kernels.legality import legal_rows
+from tests.kernels.reshape_and_cache.execution import execute
 from tiletune import devices
 from tiletune.errors import InputError
-from tiletune.kernels.limits import config_at, count, grid
+from tiletune.formats.akg import dims
+from tiletune.kernels.configs import config_at, count, grid
 from tiletune.kernels.reshape_and_cache.kernel import KERNEL
 from tiletune.kernels.reshape_and_cache.reference import reference, sample_inputs
+from tiletune.kernels.space import Space
 
 CHIP = devices.find("ascend910b2")
 TINY_UB = dataclasses.replace(CHIP, ub_bytes=1024)
@@ -17,7 +21,7 @@ TINY_UB = dataclasses.replace(CHIP, ub_bytes=1024)
 
 def space_of(tokens, heads=8, head_size=128, dtype="float16", chip=CHIP):
     given = {"num_tokens": tokens, "num_heads": heads, "head_size": head_size, "dtype": dtype}
-    return KERNEL.space(KERNEL.workload(given), chip)
+    return Space.of(KERNEL.workload(given), chip)
 
 
 def config(tile, burst):
@@ -55,7 +59,7 @@ def test_reference_on_a_case_worked_by_hand():
 def test_any_legal_config_matches_the_reference(case):
     space, chosen = case
     inputs = sample_inputs(space.workload)
-    np.testing.assert_equal(space.execute(chosen, inputs), reference(space.workload, inputs))
+    np.testing.assert_equal(execute(space, chosen, inputs), reference(space.workload, inputs))
 
 
 @given(small_cases())
@@ -73,10 +77,10 @@ def test_each_byte_is_moved_exactly_once_and_fits_its_buffer(case):
 @given(spaces(st.integers(1, 150) | st.just(1003)))
 def test_contenders_hold_the_optimum_of_brute_force(space):
     sizes = np.arange(1, space.workload["num_tokens"] + 3)
-    everything = space.legal(grid(num_token_tile=sizes, n_burst=sizes[:160]))
-    (contenders,) = space.contenders()
-    assert space.cost(contenders).min() == space.cost(everything).min()
-    assert count(space.legal(contenders)) == count(contenders)
+    everything = legal_rows(space, grid(num_token_tile=sizes, n_burst=sizes[:160]))
+    (contenders,) = space.model.contenders()
+    assert space.model.cost(contenders).min() == space.model.cost(everything).min()
+    assert count(legal_rows(space, contenders)) == count(contenders)
 
 
 @pytest.mark.parametrize(("tokens", "tile"), [(1, 1), (48, 1), (49, 2), (4096, 86)])
@@ -109,24 +113,28 @@ def test_limits(space, tile, burst, refusal):
 
 def test_what_the_limits_remove():
     space = space_of(200)
-    size, removed = space.removed_by_limit()
+    size, removed = space.model.removed_by_limit()
     assert size == 200 * 201 // 2
     assert removed == {"bursts in a copy": 0, "UB": size - count(space.configs())}
 
 
 def test_each_parameter_matters():
     space = space_of(4800, heads=2)
-    best = space.predict_one(config(100, 8))
-    assert space.predict_one(config(100, 1)) > 1.1 * best  # a wait for every row
-    assert space.predict_one(config(100, 96)) > best  # a long first load that nothing overlaps
-    assert space.predict_one(config(99, 8)) > 1.05 * best  # a second round
-    assert space.predict_one(config(1200, 8)) > 2 * best  # idle cores
+    best = space.model.predict_one(config(100, 8))
+    assert space.model.predict_one(config(100, 1)) > 1.1 * best  # a wait for every row
+    assert (
+        space.model.predict_one(config(100, 96)) > best
+    )  # a long first load that nothing overlaps
+    assert space.model.predict_one(config(99, 8)) > 1.05 * best  # a second round
+    assert space.model.predict_one(config(1200, 8)) > 2 * best  # idle cores
 
 
 def test_breakdown_adds_up():
     space = space_of(100)
-    parts = space.breakdown(config(30, 4))
-    assert parts.launch_us + max(parts.core_us) == pytest.approx(space.predict_one(config(30, 4)))
+    parts = space.model.breakdown(config(30, 4))
+    assert parts.launch_us + max(parts.core_us) == pytest.approx(
+        space.model.predict_one(config(30, 4))
+    )
     assert parts.core_us[0] == parts.core_us[2] > parts.core_us[3] > parts.core_us[4] == 0
     assert sum(parts.pipe_us.values()) < parts.core_us[0]
     assert parts.compulsory_bytes == 100 * 2048 * 4
@@ -138,7 +146,7 @@ def test_the_largest_sizes(sizes):
     candidates = space.candidates()
     assert count(candidates) < 1.1 * 2**20
     assert space.default()["num_token_tile"] in candidates["num_token_tile"]
-    assert 1e3 < space.predict_one(space.default()) < np.inf
+    assert 1e3 < space.model.predict_one(space.default()) < np.inf
 
 
 def test_adapt_gives_legal_configs():
@@ -148,15 +156,17 @@ def test_adapt_gives_legal_configs():
 
 def test_akg_round_trip():
     space = space_of(4096)
-    assert space.akg_attrs(config(86, 4)) == {"dim": "0 0 86 86 0 1 4 4"}
-    assert space.config_from_akg({"dim": "0 0 86 1 0 1 4 1"}) == config(86, 4)
-    assert space.config_from_akg({"dim": "0 0 86 1"}) == config(86, 1)
+    assert dims.attrs_of(space, config(86, 4)) == {"dim": "0 0 86 86 0 1 4 4"}
+    assert dims.config_of(space, {"dim": "0 0 86 1 0 1 4 1"}) == config(86, 4)
+    assert dims.config_of(space, {"dim": "0 0 86 1"}) == config(86, 1)
     with pytest.raises(InputError, match="no value for num_token_tile"):
-        space.config_from_akg({"dim": "0 0"})
+        dims.config_of(space, {"dim": "0 0"})
 
 
 @pytest.mark.parametrize("tokens", [200, 1000])
 @pytest.mark.parametrize("chosen", [config(21, 1), config(21, 8), config(4, 4), config(150, 16)])
 def test_the_simulation_agrees(tokens, chosen):
     space = space_of(tokens, heads=2)
-    assert space.simulate(chosen).time_us == pytest.approx(space.predict_one(chosen), rel=0.15)
+    assert space.model.simulate(chosen).time_us == pytest.approx(
+        space.model.predict_one(chosen), rel=0.15
+    )

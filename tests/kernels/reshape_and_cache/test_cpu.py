@@ -4,14 +4,15 @@ import pytest
 from tests.devices.cpu.sanitizer import check_sanitized, cpu
 from tiletune.devices.cpu import streaming
 from tiletune.errors import InputError
-from tiletune.kernels.limits import config_at
+from tiletune.kernels.configs import config_at
 from tiletune.kernels.reshape_and_cache.kernel import KERNEL
 from tiletune.kernels.reshape_and_cache.reference import sample_inputs
+from tiletune.kernels.space import Space
 
 
 def space_of(tokens, heads, head_size, isa=None):
     sizes = {"num_tokens": tokens, "num_heads": heads, "head_size": head_size}
-    return KERNEL.space(KERNEL.workload(sizes | {"dtype": "float32"}), cpu(isa, threads=3))
+    return Space.of(KERNEL.workload(sizes | {"dtype": "float32"}), cpu(isa, threads=3))
 
 
 @pytest.mark.parametrize(("isa", "head_size"), [("avx512", 37), ("avx2", 1), ("neon", 7)])
@@ -29,7 +30,7 @@ def space():
 @pytest.fixture(scope="module")
 def kernel(space):
     assert space.plan(space.default())["threads"] == 3
-    return space.function(space.default())
+    return space.code.function(space.default())
 
 
 def test_negative_slots_are_skipped_and_the_last_duplicate_wins(space, kernel):
@@ -63,7 +64,7 @@ def test_one_array_cannot_be_both_caches(space, kernel):
 def test_only_a_write_larger_than_the_caches_bypasses_them(tokens, stream):
     space = space_of(tokens, 8, 128, "avx2")
     columns = space.configs()
-    assert config_at(columns, space.cost(columns).argmin())["stream"] == stream
+    assert config_at(columns, space.model.cost(columns).argmin())["stream"] == stream
     assert space.default()["stream"] == stream
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tiletune.errors import InputError
-from tiletune.kernels.limits import config_at, count, grid, take
+from tiletune.kernels.configs import config_at, count, grid, take
 from tiletune.tuner.strategies import NAMES, Hints, create
 
 pytestmark = pytest.mark.parametrize("name", NAMES)

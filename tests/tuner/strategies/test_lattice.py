@@ -1,6 +1,6 @@
 import numpy as np
 
-from tiletune.kernels.limits import config_at, grid
+from tiletune.kernels.configs import config_at, grid
 from tiletune.tuner.strategies.lattice import Lattice
 
 CONFIGS = grid(tile=[64, 16, 32], order=["mn", "nm"], fixed=[1], unroll=[1, 2, 4])

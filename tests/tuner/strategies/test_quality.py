@@ -7,7 +7,7 @@ import sys
 import numpy as np
 import pytest
 
-from tiletune.kernels.limits import config_at, count, grid
+from tiletune.kernels.configs import config_at, count, grid
 from tiletune.tuner.strategies import Hints, create
 
 TILES = 16 * np.arange(1, 17)

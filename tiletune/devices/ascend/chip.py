@@ -4,12 +4,11 @@ import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from operator import attrgetter
 from typing import ClassVar
 
 from tiletune.devices.ascend.correction import Correction
-from tiletune.devices.ascend.cube import CubeTiming
-from tiletune.devices.ascend.mixed import MixedTiming
-from tiletune.devices.ascend.vector import VectorTiming
+from tiletune.devices.ascend.timing import CubeTiming, MixedTiming, VectorTiming
 
 
 @dataclass(frozen=True)
@@ -58,6 +57,17 @@ class AscendChip:
     @cached_property
     def fingerprint(self) -> str:
         return f"{zlib.crc32(repr(self).encode()):08x}"
+
+    def digest(self, constants: str) -> str:
+        """Of the named constants alone, such as `l1_bytes cube.launch_us`."""
+        if constants not in self._digests:
+            values = [attrgetter(name)(self) for name in sorted(constants.split())]
+            self._digests[constants] = f"{zlib.crc32(repr(values).encode()):08x}"
+        return self._digests[constants]
+
+    @cached_property
+    def _digests(self) -> dict[str, str]:
+        return {}
 
     def __hash__(self) -> int:
         return hash(self.fingerprint)

@@ -5,15 +5,12 @@ memory to itself, and how long the memory needs for the traffic of all cores. Co
 "fitted" come from benchmarks/fit_vector.py.
 """
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from tiletune.devices.ascend.chip import AscendChip
 from tiletune.dtypes import BYTES
-
-if TYPE_CHECKING:
-    from tiletune.devices.ascend.chip import AscendChip
 
 BLOCK_BYTES = 32  # UB addresses and plain copies work in blocks (INI, ubblock_size)
 MAX_BURSTS = 4095  # in one copy instruction (DEVKIT-API)
@@ -38,37 +35,7 @@ ROUTINE_INSTRUCTIONS = {"sigmoid": 5, "tanh": 8, "erf": 8}  # ATT's fixed cost o
 _SCALAR_CYCLES = 4  # per element: two reads, the operation and a write
 
 
-@dataclass(frozen=True)
-class VectorTiming:
-    """The defaults describe Atlas A2. A device file overrides them in its `[vector]` table."""
-
-    launch_us: float = 1.3
-    """Fitted; a kernel on one core takes 1.2 to 1.9 us in the profiles of Ascend/msinsight."""
-    core_start_us: float = 0.03
-    """Added for each core that is started. Fitted; ATT has 16 to 33 cycles."""
-    latency_us: float = 0.1
-    """From issuing a transfer to its first byte: the intercept of MSKPP's curves."""
-    issue_cycles: float = 20.0
-    """A pipe's time per copy instruction: 128-byte tiles in DEVKIT-COPY."""
-    transfer_bytes_per_cycle: float = 64.0
-    """One core between L2 and UB, each way (INI, ub_to_l2_rate; DEVKIT-COPY reads at 68)."""
-    burst_bytes: float = 12.0
-    """Bus time lost on each burst: 128-byte rows took 1.09 times as long (DEVKIT-COPY)."""
-    instruction_cycles: float = 23.0
-    """A vector instruction's fixed cost, when the next one waits for its result (ATT)."""
-    compute_scale: float = 1.0
-    """Multiplies `CYCLES_PER_REPEAT`, so that calibration can adjust them."""
-    gm_efficiency: float = 0.84
-    """Share of the chip's read bandwidth left when reads and writes mix. Fitted."""
-    contention_exponent: float = 3.0
-    """How sharply the slower of core and memory takes over; see `kernel_us`. Chosen so that
-    tile size matters as it does in DEVKIT-ADD and VTRITON."""
-    warm_share: float = 0.0
-    """An assumption: the inputs start in L2 if together they are at most this share of it. The
-    published timings of single kernels clear L2 first."""
-
-
-def instruction_cycles(chip: "AscendChip", kind: str, dtype: str, elements: Any) -> Any:
+def instruction_cycles(chip: AscendChip, kind: str, dtype: str, elements: Any) -> Any:
     """One operation of a kind in `CYCLES_PER_REPEAT` over contiguous elements in UB."""
     width = max(BYTES[dtype], 2)  # 8-bit values are widened first
     repeats = np.ceil(np.multiply(elements, width / REPEAT_BYTES))
@@ -79,7 +46,7 @@ def instruction_cycles(chip: "AscendChip", kind: str, dtype: str, elements: Any)
     return instructions * chip.vector.instruction_cycles + repeats * per_repeat
 
 
-def bus_bytes(chip: "AscendChip", size_bytes: Any, burst_bytes: Any, pitch_bytes: Any) -> Any:
+def bus_bytes(chip: AscendChip, size_bytes: Any, burst_bytes: Any, pitch_bytes: Any) -> Any:
     """What moving `size_bytes` costs the memory system, in contiguous bursts whose starts lie a
     multiple of `pitch_bytes` apart.
 
@@ -93,7 +60,7 @@ def bus_bytes(chip: "AscendChip", size_bytes: Any, burst_bytes: Any, pitch_bytes
     return size_bytes / burst_bytes * (blocks + stray + chip.vector.burst_bytes)
 
 
-def transfer_us(chip: "AscendChip", on_bus_bytes: Any, instructions: Any = 1) -> Any:
+def transfer_us(chip: AscendChip, on_bus_bytes: Any, instructions: Any = 1) -> Any:
     """Busy time of one core's MTE2 or MTE3 pipe. A core that waits for the data also pays
     `latency_us`."""
     timing = chip.vector
@@ -101,7 +68,7 @@ def transfer_us(chip: "AscendChip", on_bus_bytes: Any, instructions: Any = 1) ->
     return cycles / chip.clock_mhz
 
 
-def memory_us(chip: "AscendChip", gm_read_bytes: Any, l2_read_bytes: Any, written: Any) -> Any:
+def memory_us(chip: AscendChip, gm_read_bytes: Any, l2_read_bytes: Any, written: Any) -> Any:
     """The memory system's time for all cores' reads from GM, re-reads from L2, and writes.
 
     Writes stop in L2, and reach GM during the kernel only as far as the kernel's own traffic
@@ -114,16 +81,16 @@ def memory_us(chip: "AscendChip", gm_read_bytes: Any, l2_read_bytes: Any, writte
     return np.maximum(gm_us, (footprint + l2_read_bytes) / chip.l2_bytes_per_us)
 
 
-def cold_part(chip: "AscendChip", input_bytes: Any, warm_share: float) -> Any:
+def cold_part(chip: AscendChip, input_bytes: Any, warm_share: float) -> Any:
     """How much of an input starts in GM: none up to its share of L2, all from twice that size."""
     return np.clip(input_bytes / (warm_share * chip.l2_bytes) - 1, 0, 1) if warm_share else 1.0
 
 
-def launch_us(chip: "AscendChip", cores: Any) -> Any:
+def launch_us(chip: AscendChip, cores: Any) -> Any:
     return chip.vector.launch_us + chip.vector.core_start_us * cores
 
 
-def kernel_us(chip: "AscendChip", cores: Any, core_us: Any, all_memory_us: Any) -> Any:
+def kernel_us(chip: AscendChip, cores: Any, core_us: Any, all_memory_us: Any) -> Any:
     """Launch, then a soft maximum: cores queue for memory at random, so each side also waits a
     little for the other. It rises with each argument, so bounds on them give a bound on it."""
     power = chip.vector.contention_exponent

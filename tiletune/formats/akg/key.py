@@ -9,7 +9,7 @@ from tiletune import bounds
 from tiletune.errors import InputError, shown
 from tiletune.kernels.base import Workload
 from tiletune.kernels.fields import Shape
-from tiletune.kernels.limits import ceil_div
+from tiletune.kernels.rounding import ceil_div
 
 if TYPE_CHECKING:
     from tiletune.formats.akg.description import Description, Op, Tensor

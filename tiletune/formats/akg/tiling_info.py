@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from tiletune.errors import InputError, shown
+from tiletune.formats.akg.dim_text import library_config
 from tiletune.formats.akg.key import Key
 from tiletune.kernels.base import Workload
-from tiletune.kernels.dim import library_config
 from tiletune.kernels.fields import Shape
-from tiletune.kernels.limits import ceil_div
+from tiletune.kernels.rounding import ceil_div
 
 Info = dict[str, Any]
 MATMUL_PARAMETERS = ("m0", "k0", "n0", "swizzlCount", "swizzlDirect")

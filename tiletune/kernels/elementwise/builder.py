@@ -13,7 +13,7 @@ from tiletune.kernels.elementwise.graph import Graph, Node, Output
 from tiletune.kernels.elementwise.ops import FRACTAL, OPS
 from tiletune.kernels.elementwise.program import check_op_count, plain_number
 from tiletune.kernels.fields import Shape, text
-from tiletune.kernels.limits import ceil_div
+from tiletune.kernels.rounding import ceil_div
 
 
 class Literal(float):

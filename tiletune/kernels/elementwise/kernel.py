@@ -45,6 +45,7 @@ class Elementwise(Kernel):
         Field("merge_axes", fields.flag, "AKG joins neighbouring axes into one loop", True),
         Field("seed", _seed, "key of a random op (0)", optional=True, affects_tiling=False),
     )
+    first_fields = ("expr", "dtype", "merge_axes")
     parameters = {
         "ascend": {
             "tile0, tile1, ...": "elements per pass along each loop, outermost first",
@@ -91,7 +92,7 @@ class Elementwise(Kernel):
     def space_module(self, workload: Workload, device: Device) -> str:
         if device.target == "ascend" and _is_random(workload):
             return "random_space"
-        return device.target
+        return super().space_module(workload, device)
 
 
 KERNEL = Elementwise()

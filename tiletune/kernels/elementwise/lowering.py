@@ -14,7 +14,7 @@ from tiletune.kernels.elementwise.ops import OPS
 from tiletune.kernels.elementwise.parser import parse
 from tiletune.kernels.elementwise.program import FUNCTIONS, Program, Term
 from tiletune.kernels.fields import Shape, text
-from tiletune.kernels.limits import ceil_div
+from tiletune.kernels.rounding import ceil_div
 
 _definition = lru_cache(64)(parse)
 

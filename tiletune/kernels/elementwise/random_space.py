@@ -1,7 +1,7 @@
 """Random ops on Ascend. The tensor is flat: a core takes `block_factor` elements, and works
 through them `ub_factor` at a time, loading and storing in two sets of buffers."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple, cast
 
@@ -13,13 +13,14 @@ from tiletune.devices.ascend.chip import AscendChip
 from tiletune.devices.base import Device
 from tiletune.errors import InputError
 from tiletune.kernels.base import Workload
+from tiletune.kernels.configs import Columns, Config, Times, grid, take
 from tiletune.kernels.elementwise import philox, pointwise
 from tiletune.kernels.elementwise.graph import Graph, Node
 from tiletune.kernels.elementwise.kernel import graph_of
 from tiletune.kernels.elementwise.program import GENERATORS
-from tiletune.kernels.elementwise.reference import evaluate_flat
-from tiletune.kernels.limits import Columns, Config, Limit, Times, ceil_div, grid, round_up, take
-from tiletune.kernels.space import Arrays, Breakdown, Space
+from tiletune.kernels.limits import Limit
+from tiletune.kernels.rounding import ceil_div, round_up
+from tiletune.kernels.space import Breakdown, CostModel, Space
 
 # Kept out of UB by the vendor's random ops: DCACHE_SIZE in hicann/ops-math, random/.
 DATA_CACHE_BYTES = 32768
@@ -69,6 +70,10 @@ class RandomSpace(Space):
     @property
     def parameters(self) -> tuple[str, ...]:
         return ("block_factor", "ub_factor")
+
+    @cached_property
+    def model(self) -> "RandomModel":
+        return RandomModel(self)
 
     def limits(self, c: Config | Columns) -> Iterator[Limit]:
         layout, chip = self.layout, self.chip
@@ -122,19 +127,44 @@ class RandomSpace(Space):
             "ubBytes": self._ub_bytes(tile),
         }
 
+    def adapt(self, config: Config) -> Iterable[Config]:
+        """The block depends on the size, so only the UB factor carries over."""
+        block = self.default()["block_factor"]
+        return [{"block_factor": block, "ub_factor": min(config["ub_factor"], block)}]
+
+    @cached_property
+    def _largest_ub_factor(self) -> int:
+        layout = self.layout
+        fitting = 8 * (self.chip.ub_bytes - layout.reserved_bytes) // layout.bits
+        return max(fitting // layout.step, 1) * layout.step
+
+    def _ub_bytes(self, tile: Any) -> Any:
+        return tile * self.layout.bits // 8 + self.layout.reserved_bytes
+
+
+class RandomModel(CostModel[RandomSpace]):
+    constants = """
+        clock_mhz gm_alignment_bytes gm_bytes_per_us l2_bytes l2_bytes_per_us ub_bytes
+        vector_cores vector.burst_bytes vector.compute_scale vector.contention_exponent
+        vector.core_start_us vector.gm_efficiency vector.instruction_cycles vector.issue_cycles
+        vector.latency_us vector.launch_us vector.transfer_bytes_per_cycle vector.warm_share
+    """
+
     def cost(self, columns: Columns) -> Times:
         block, tile = columns["block_factor"], columns["ub_factor"]
-        elements = self.layout.elements
+        elements = self.space.layout.elements
         core_us = self._core_us(np.minimum(block, elements), tile, block)
         cores = ceil_div(elements, block)
-        times: Times = vector.kernel_us(self.chip, cores, core_us, self._memory_us(block, tile))
+        times: Times = vector.kernel_us(
+            self.space.chip, cores, core_us, self._memory_us(block, tile)
+        )
         return times
 
     def breakdown(self, config: Config) -> Breakdown:
         chip, layout, block, tile = (
-            self.chip,
-            self.layout,
-            *map(config.__getitem__, self.parameters),
+            self.space.chip,
+            self.space.layout,
+            *map(config.__getitem__, self.space.parameters),
         )
         shares = np.clip(layout.elements - block * np.arange(chip.vector_cores), 0, block)
         busy_us = self._core_us(np.maximum(shares, 1), tile, block) * (shares > 0)
@@ -147,7 +177,7 @@ class RandomSpace(Space):
             core_us=busy_us.tolist(),
             launch_us=float(vector.launch_us(chip, ceil_div(layout.elements, block))),
             l2_hit_rate=None,
-            operations=layout.elements * sum(map(_operations, graph_of(self.workload).nodes)),
+            operations=layout.elements * sum(map(_operations, graph_of(self.space.workload).nodes)),
             compulsory_bytes=layout.elements
             * sum(s.bits for s in layout.loads + layout.stores)
             / 8,
@@ -155,55 +185,21 @@ class RandomSpace(Space):
             peak_bytes_per_us=chip.gm_bytes_per_us,
         )
 
-    def execute(self, config: Config, inputs: Arrays) -> Arrays:
-        graph, elements = graph_of(self.workload), self.layout.elements
-        block, tile = config["block_factor"], config["ub_factor"]
-        seed = cast(int, self.workload.fields.get("seed", 0))
-        passes = [
-            evaluate_flat(graph, inputs, seed, start, min(start + tile, first + block, elements))
-            for first in range(0, elements, block)
-            for start in range(first, min(first + block, elements), tile)
-        ]
-        return {
-            name: np.concatenate([one[name] for one in passes]).reshape(graph.nodes[node].shape)
-            for name, node, _ in graph.outputs
-        }
-
-    def adapt(self, config: Config) -> Iterable[Config]:
-        """The block depends on the size, so only the UB factor carries over."""
-        block = self.default()["block_factor"]
-        return [{"block_factor": block, "ub_factor": min(config["ub_factor"], block)}]
-
-    def akg_attrs(self, config: Config) -> dict[str, Any]:
-        raise InputError("AKG does not compile random ops for Ascend")
-
-    def config_from_akg(self, attrs: Mapping[str, Any]) -> Config:
-        return self.akg_attrs(attrs)
-
-    @cached_property
-    def _largest_ub_factor(self) -> int:
-        layout = self.layout
-        fitting = 8 * (self.chip.ub_bytes - layout.reserved_bytes) // layout.bits
-        return max(fitting // layout.step, 1) * layout.step
-
-    def _ub_bytes(self, tile: Any) -> Any:
-        return tile * self.layout.bits // 8 + self.layout.reserved_bytes
-
     def _core_us(self, share: Any, tile: Any, block: Any) -> Any:
         """The first pass runs through all three pipes; each later one adds its slowest."""
         first = self._stages_us(np.minimum(tile, share), block)
         passes = ceil_div(share, tile)
         last = self._stages_us(share - (passes - 1) * tile, block)
         later_us = (passes - 2) * np.max(first, axis=0) + np.max(last, axis=0)
-        waits = 1 + bool(self.layout.loads)
-        return sum(first) + (passes > 1) * later_us + waits * self.chip.vector.latency_us
+        waits = 1 + bool(self.space.layout.loads)
+        return sum(first) + (passes > 1) * later_us + waits * self.space.chip.vector.latency_us
 
     def _stages_us(self, tile: Any, block: Any) -> list[Any]:
         """Load, compute and store of one pass."""
-        chip, graph = self.chip, graph_of(self.workload)
+        chip, graph = self.space.chip, graph_of(self.space.workload)
         load_us, store_us = (
             vector.transfer_us(chip, self._bus_bytes(streams, tile, block), len(streams))
-            for streams in (self.layout.loads, self.layout.stores)
+            for streams in (self.space.layout.loads, self.space.layout.stores)
         )
         cycles = pointwise.cycles(chip, graph, tile)
         for node in graph.nodes:
@@ -218,17 +214,17 @@ class RandomSpace(Space):
     def _memory_us(self, block: Any, tile: Any) -> Any:
         tile = np.minimum(tile, block)
         read, written = (
-            self._bus_bytes(streams, tile, block) * (self.layout.elements / tile)
-            for streams in (self.layout.loads, self.layout.stores)
+            self._bus_bytes(streams, tile, block) * (self.space.layout.elements / tile)
+            for streams in (self.space.layout.loads, self.space.layout.stores)
         )
-        return vector.memory_us(self.chip, read, 0.0, written)
+        return vector.memory_us(self.space.chip, read, 0.0, written)
 
     def _bus_bytes(self, streams: tuple[_Stream, ...], tile: Any, block: Any) -> Any:
         total = np.zeros(np.shape(tile))
         for stream in streams:
             size = ceil_div(tile * stream.bits, 8)
             pitch = np.gcd(size, block * stream.bits // 8)
-            total = total + vector.bus_bytes(self.chip, size, size, pitch)
+            total = total + vector.bus_bytes(self.space.chip, size, size, pitch)
         return total
 
 

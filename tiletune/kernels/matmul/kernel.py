@@ -43,6 +43,10 @@ class Matmul(Kernel):
         Field("tail", str, "polyhedral: fused ops, as gelu(c+row)", optional=True, sweeps=False),
         Field("batch_rank", fields.integer, "polyhedral: axes of the batch (1)", optional=True),
     )
+    first_fields = (
+        *("m", "k", "n", "batch", "dtype", "out_dtype", "trans_a"),
+        *("trans_b", "bias", "a_format", "b_format", "path", "tail", "batch_rank"),
+    )
     parameters = {
         "ascend": {
             "m0": "rows of an output tile",
@@ -83,7 +87,7 @@ class Matmul(Kernel):
     def space_module(self, workload: Workload, device: Device) -> str:
         if device.target == "ascend" and workload["path"] == "polyhedral":
             return "polyhedral"
-        return device.target
+        return super().space_module(workload, device)
 
 
 def _with_fusion(v: dict[str, Any]) -> dict[str, Value]:

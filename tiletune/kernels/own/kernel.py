@@ -10,7 +10,6 @@ from tiletune.kernels.base import Kernel, Workload
 from tiletune.kernels.fields import Field
 from tiletune.kernels.own.expression import Expression
 from tiletune.kernels.own.scalars import Scalar
-from tiletune.kernels.own.space import OwnSpace
 
 ANY_DEVICE = "default"
 
@@ -41,8 +40,8 @@ class OwnKernel(Kernel):
         """The names that have a measure command of their own."""
         return tuple(name for name in self.commands if name != ANY_DEVICE)
 
-    def space(self, workload: Workload, device: Device) -> OwnSpace:
-        return OwnSpace(workload, device, self)
+    def space_module(self, workload: Workload, device: Device) -> str:
+        return "space"
 
     def command_for(self, device: Device) -> tuple[str, ...] | None:
         names = (device.name.lower(), device.target, ANY_DEVICE)

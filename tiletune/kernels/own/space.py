@@ -5,47 +5,34 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tiletune.devices.base import Device
-from tiletune.errors import InputError, shown
+from tiletune.errors import InputError
 from tiletune.kernels import fields
 from tiletune.kernels.base import Workload
-from tiletune.kernels.limits import Columns, Config, Limit, grid
+from tiletune.kernels.configs import Columns, Config, grid
+from tiletune.kernels.limits import Limit
 from tiletune.kernels.own.expression import Expression
-from tiletune.kernels.own.scalars import one_of
+from tiletune.kernels.own.kernel import OwnKernel
 from tiletune.kernels.space import Space
-
-if TYPE_CHECKING:
-    from tiletune.kernels.own.kernel import OwnKernel
 
 _BLOCK = 2**17  # combinations checked at once, which bounds the memory
 _UNDEFINED = "it divides by zero or passes 2**53"
 
 
 class OwnSpace(Space):
-    model_version = None
-
-    def __init__(self, workload: Workload, device: Device, kernel: "OwnKernel") -> None:
+    def __init__(self, workload: Workload, device: Device) -> None:
         super().__init__(workload, device)
-        self.kernel = kernel
+        self.kernel = cast(OwnKernel, workload.definition)
+        self.values = {name: one.values for name, one in self.kernel.declared.items()}
 
     @property
     def parameters(self) -> tuple[str, ...]:
         return tuple(self.kernel.declared)
-
-    def parse_value(self, name: str, text: str) -> Any:
-        return one_of(self.kernel.declared[name].values, text.strip())
-
-    def value_fault(self, name: str, value: object) -> str | None:
-        values = self.kernel.declared[name].values
-        kind = type(values[0])
-        if (type(value) is kind or (kind is float and type(value) is int)) and value in values:
-            return None
-        return f"{name}: {shown(value)} is not among {shown(list(values))}"
 
     def limits(self, c: Config | Columns) -> Iterable[Limit]:
         if not isinstance(c[self.parameters[0]], np.ndarray):
@@ -204,3 +191,6 @@ def _file_digest(path: Path) -> str:
             return hashlib.file_digest(file, "sha256").hexdigest()
     except OSError as error:
         raise InputError(f"{path}: cannot read it: {error.strerror}") from None
+
+
+SPACE = OwnSpace

@@ -25,6 +25,10 @@ class PagedAttention(Kernel):
         Field("num_blocks", fields.size, "pages in the cache, for the AKG key", **_KEY_ONLY),
         Field("max_blocks", fields.size, "pages per sequence, for the AKG key", **_KEY_ONLY),
     )
+    first_fields = (
+        *("num_tokens", "num_heads", "head_size", "context"),
+        *("kv_heads", "block_size", "dtype", "mask"),
+    )
     parameters = {
         "ascend": {"headSplit": "query heads in one task"},
         "cpu": {

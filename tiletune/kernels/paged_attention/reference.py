@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from tiletune import dtypes
 from tiletune.kernels.base import Workload
-from tiletune.kernels.limits import ceil_div
+from tiletune.kernels.rounding import ceil_div
 from tiletune.kernels.space import Arrays
 
 MASKED = -10000.0  # finite in float16, and enough to zero a weight

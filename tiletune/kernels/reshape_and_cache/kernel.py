@@ -21,6 +21,7 @@ class ReshapeAndCache(Kernel):
         Field("num_blocks", fields.size, "pages in the cache, for the AKG key", **_KEY_ONLY),
         Field("block_size", fields.size, "tokens per page (128), for the AKG key", **_KEY_ONLY),
     )
+    first_fields = ("num_tokens", "num_heads", "head_size", "dtype")
     parameters = {
         "ascend": {
             "num_token_tile": "tokens given to one launched block",

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from tiletune import dtypes
 from tiletune.kernels.base import Workload
-from tiletune.kernels.limits import ceil_div
+from tiletune.kernels.rounding import ceil_div
 from tiletune.kernels.space import Arrays
 
 SAMPLE_BLOCK_SIZE = 16

@@ -15,6 +15,7 @@ from tiletune.errors import InputError
 from tiletune.files import blamed_on
 from tiletune.kernels import fields
 from tiletune.kernels.base import canonical_json
+from tiletune.kernels.space import Space
 from tiletune.repository.excerpts import Question, excerpt
 from tiletune.repository.lookup import lookup
 from tiletune.repository.records import Miss, Subject
@@ -100,6 +101,6 @@ def _notice(service: Service, item: models.Question, question: Question, seeded:
     with suppress(InputError):  # a kernel or device that only the client knows
         device = service.configuration.device(item.device)
         work = service.configuration.workload(item.kernel, item.workload)
-        space, key = work.definition.space(work, device), question.akg_key
+        space, key = Space.of(work, device), question.akg_key
         if not seeded or lookup(service.store, space, key, neighbours=False).match != "exact":
             service.notice(Miss.of(work, device.name, key))

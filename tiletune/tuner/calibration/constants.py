@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from tiletune.devices.ascend.chip import AscendChip
 from tiletune.devices.ascend.files import allowed_range
 from tiletune.kernels.base import Workload
-from tiletune.kernels.limits import Columns
+from tiletune.kernels.configs import Columns
+from tiletune.kernels.space import Space, model_of
 
 Vector = NDArray[np.float64]
 T = TypeVar("T")
@@ -32,8 +33,8 @@ class Sample(NamedTuple):
     time_us: float
 
     def log_error(self, chip: AscendChip) -> float:
-        space = self.workload.definition.space(self.workload, chip)
-        return float(np.log(space.cost(self.configs).min() / self.time_us))
+        space = Space.of(self.workload, chip)
+        return float(np.log(model_of(space).cost(self.configs).min() / self.time_us))
 
 
 def constants(chip: AscendChip) -> dict[str, float]:

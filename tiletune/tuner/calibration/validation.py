@@ -12,8 +12,9 @@ from tiletune.devices.ascend.chip import AscendChip
 from tiletune.errors import InputError
 from tiletune.formats.timings import Timing
 from tiletune.kernels.base import Workload, canonical_json
+from tiletune.kernels.configs import columns_of, config_at
 from tiletune.kernels.family import member
-from tiletune.kernels.limits import columns_of, config_at
+from tiletune.kernels.space import Space, model_of
 from tiletune.tuner.calibration.constants import (
     Fit,
     Sample,
@@ -146,8 +147,8 @@ def _sample(chip: AscendChip, timing: Timing, earlier: Sample | None = None) -> 
     a shortlist: the default, and the optimum before and after the fit."""
     if timing.config is not None:
         return Sample(timing.workload, columns_of(timing.config), timing.time_us)
-    space = timing.workload.definition.space(timing.workload, chip)
-    batches = [(configs, space.cost(configs)) for configs in space.contenders()]
+    space = Space.of(timing.workload, chip)
+    batches = [(configs, model_of(space).cost(configs)) for configs in model_of(space).contenders()]
     configs, times = min(batches, key=lambda batch: batch[1].min(initial=np.inf))
     shortlist = [config_at(configs, int(times.argmin())), space.default()]
     if earlier:

@@ -3,7 +3,7 @@
 from importlib import import_module
 
 from tiletune.errors import unknown
-from tiletune.kernels.limits import Columns
+from tiletune.kernels.configs import Columns
 from tiletune.tuner.strategies.base import Hints, Strategy
 
 __all__ = ["DEFAULT", "NAMES", "Hints", "Strategy", "create"]

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tiletune.kernels.limits import Columns, Config, Times
+from tiletune.kernels.configs import Columns, Config, Times
 
 
 @dataclass(frozen=True)

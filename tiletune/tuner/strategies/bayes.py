@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from tiletune.kernels.limits import Columns
+from tiletune.kernels.configs import Columns
 from tiletune.tuner.strategies.base import Hints, Strategy
 from tiletune.tuner.strategies.features import Features
 from tiletune.tuner.strategies.gaussian_process import Array

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tiletune.kernels.limits import Columns, Config, count
+from tiletune.kernels.configs import Columns, Config, count
 
 Rows = NDArray[np.intp]
 Points = NDArray[np.integer[Any]]

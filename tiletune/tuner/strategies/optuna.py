@@ -9,7 +9,7 @@ import optuna
 from optuna.distributions import BaseDistribution, IntDistribution
 from optuna.trial import TrialState
 
-from tiletune.kernels.limits import Columns
+from tiletune.kernels.configs import Columns
 from tiletune.tuner.strategies.base import Hints, Strategy
 from tiletune.tuner.strategies.lattice import Lattice
 

@@ -5,7 +5,7 @@ from typing import Protocol
 
 import numpy as np
 
-from tiletune.kernels.limits import Config, Times
+from tiletune.kernels.configs import Config, Times
 from tiletune.tuner.strategies.base import Hints
 from tiletune.tuner.strategies.features import Features
 from tiletune.tuner.strategies.gaussian_process import NOISE, Array, Kernel, Process

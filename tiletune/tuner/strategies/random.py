@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tiletune.kernels.limits import Columns, count
+from tiletune.kernels.configs import Columns, count
 from tiletune.tuner.strategies.base import Hints, Strategy
 
 

@@ -2,6 +2,7 @@ import dataclasses
 
 from tiletune import devices
 from tiletune.kernels import built_in
+from tiletune.kernels.space import Space
 
 
 def space_of(expr, device="ascend910b2", ub_bytes=None, **fields):
@@ -9,7 +10,7 @@ def space_of(expr, device="ascend910b2", ub_bytes=None, **fields):
     chip = devices.find(device)
     if ub_bytes:
         chip = dataclasses.replace(chip, ub_bytes=ub_bytes)
-    return work.definition.space(work, chip)
+    return Space.of(work, chip)
 
 
 def config(*tiles, double_buffer=1):

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 from tests.kernels.elementwise.ascend.cases import GRAPHS, config, space_of
-from tiletune.kernels.elementwise.ascend.execute import stored_tiles
+from tests.kernels.elementwise.ascend.execution import execute, stored_tiles
+from tiletune.kernels.configs import config_at, count
 from tiletune.kernels.elementwise.kernel import graph_of
 from tiletune.kernels.elementwise.reference import evaluate, sample_inputs
-from tiletune.kernels.limits import config_at, count
 
 
 def some_configs(space, n=6):
@@ -22,7 +22,7 @@ def test_any_legal_config_matches_the_reference(expr, fields):
     expected = evaluate(graph, inputs)
     for one in some_configs(space):
         assert space.refusal(one) is None
-        found = space.execute(one, inputs)
+        found = execute(space, one, inputs)
         assert found.keys() == expected.keys()
         for name, array in expected.items():
             np.testing.assert_array_equal(found[name], array, strict=True)
@@ -48,7 +48,7 @@ def test_any_legal_config_stores_each_element_once(expr, fields):
 def test_a_narrowing_cast_rounds_once_for_its_store_and_its_reader():
     space = space_of("h = cast(x, float16); h, cast(h, float32) - x", x=100, dtype="float32")
     x = np.linspace(1, 2, 100, dtype=np.float32)
-    stored, error = space.execute(config(16), {"x": x}).values()
+    stored, error = execute(space, config(16), {"x": x}).values()
     np.testing.assert_array_equal(stored, x.astype(np.float16))
     np.testing.assert_array_equal(error, stored.astype(np.float32) - x)
     assert error.any()
@@ -59,4 +59,4 @@ def test_a_row_too_long_for_the_buffer_runs_in_several_sweeps():
     assert space.plan(space.default())["kernels"] == 3
     x = np.random.default_rng(0).normal(size=(3, 5000)).astype(np.float32)
     expected = np.exp(x) / np.exp(x).sum(axis=1, keepdims=True)
-    np.testing.assert_allclose(space.execute(space.default(), {"x": x})["out"], expected, 1e-5)
+    np.testing.assert_allclose(execute(space, space.default(), {"x": x})["out"], expected, 1e-5)

@@ -5,8 +5,10 @@ import pytest
 from tests.kernels.elementwise.ascend.cases import config, space_of
 from tiletune import devices
 from tiletune.errors import InputError
+from tiletune.formats.akg import dims
 from tiletune.formats.akg.description import parse_description
 from tiletune.formats.akg.graphs import polyhedral_workload
+from tiletune.kernels.space import Space
 
 
 def akg_loops(space):
@@ -17,7 +19,7 @@ def test_loops_equal_the_golden_tiling_spaces(shared):
     for case in json.loads((shared / "akg/golden/tiling_space.json").read_text()):
         raw = case.get("desc") or json.loads((shared / "akg" / case["desc_file"]).read_text())
         work = polyhedral_workload(parse_description(raw))
-        space = work.definition.space(work, devices.find("ascend910b2"))
+        space = Space.of(work, devices.find("ascend910b2"))
         assert akg_loops(space) == [high for _, high in case["space"]["c1_range"]], case["name"]
 
 
@@ -56,18 +58,18 @@ def test_loops_are_those_that_akg_schedules(expr, fields, loops):
 
 def test_dim_has_a_group_per_loop_and_reads_back():
     space = space_of("sum(x, axis=0)", x="40x128")
-    attrs = space.akg_attrs(config(32, 5, double_buffer=0))
+    attrs = dims.attrs_of(space, config(32, 5, double_buffer=0))
     assert attrs == {
         "dim": "0 0 32 1 0 1 5 1",
         "enable_double_buffer": False,
         "enable_invariant_hoist": False,
     }
-    assert space.config_from_akg(attrs) == config(32, 5, double_buffer=0)
+    assert dims.config_of(space, attrs) == config(32, 5, double_buffer=0)
 
 
 def test_dim_follows_akgs_order_where_that_is_not_ours():
     space = space_of("(x+b)*exp(s)", x="208x32", b=32, s=1)
-    assert space.akg_attrs(config(7, 32))["dim"] == "0 0 32 1 0 1 7 1"
+    assert dims.attrs_of(space, config(7, 32))["dim"] == "0 0 32 1 0 1 7 1"
 
 
 def test_tiles_must_fit_each_nest_that_akg_makes_of_independent_ops():
@@ -80,9 +82,9 @@ def test_tiles_must_fit_each_nest_that_akg_makes_of_independent_ops():
 
 def test_a_row_that_is_swept_twice_is_left_untiled():
     space = space_of("softmax(x)", x="64x208")
-    attrs = space.akg_attrs(config(4, 208))
+    attrs = dims.attrs_of(space, config(4, 208))
     assert attrs["dim"] == "0 0 4 1 0 1 65535 1"
-    assert space.config_from_akg(attrs) == config(4, 208)
+    assert dims.config_of(space, attrs) == config(4, 208)
     assert "whole row" in space.refusal(config(4, 128))
 
 
@@ -95,16 +97,16 @@ def test_a_row_that_is_swept_twice_is_left_untiled():
     ],
 )
 def test_missing_surplus_and_oversized_groups_import_as_akg_reads_them(dim, tiles):
-    assert space_of("x+b", x="48x80", b=80).config_from_akg({"dim": dim}) == config(*tiles)
+    assert dims.config_of(space_of("x+b", x="48x80", b=80), {"dim": dim}) == config(*tiles)
 
 
 def test_an_entry_that_only_our_caution_refuses_is_left_to_the_chip_it_was_tuned_on():
     fields = {"x": "4096x1024", "b": 1024}
     with pytest.raises(InputError, match="vouch"):
-        space_of("x+b", "ascend910a", **fields).config_from_akg({"dim": "0 0 60 1"})
+        dims.config_of(space_of("x+b", "ascend910a", **fields), {"dim": "0 0 60 1"})
     for device, rows in ("ascend910b2", 60), ("ascend910a", 200):
         space = space_of("x+b", device, **fields)
-        assert space.refusal(space.config_from_akg({"dim": f"0 0 {rows} 1"})).startswith("UB")
+        assert space.refusal(dims.config_of(space, {"dim": f"0 0 {rows} 1"})).startswith("UB")
 
 
 @pytest.mark.parametrize(
@@ -121,4 +123,4 @@ def test_an_entry_that_only_our_caution_refuses_is_left_to_the_chip_it_was_tuned
 def test_no_dim_is_written_without_confidence(expr, fields, reason):
     space = space_of(expr, **fields)
     with pytest.raises(InputError, match=reason):
-        space.akg_attrs(space.default())
+        dims.attrs_of(space, space.default())

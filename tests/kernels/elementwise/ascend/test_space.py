@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 
 from tests.kernels.elementwise.ascend.cases import GRAPHS, config, space_of
+from tests.kernels.legality import legal_rows
 from tiletune.errors import InputError
-from tiletune.kernels.limits import config_at, count, grid
+from tiletune.kernels.configs import config_at, count, grid
 from tiletune.tuner.predicting import optimum
 
 ADD = {"x": "8192x8192", "y": "8192x8192"}
@@ -38,8 +39,8 @@ def test_the_default_gives_each_core_4_kib():
 def test_the_optimum_equals_brute_force_over_every_tile(expr, fields):
     space = space_of(expr, ub_bytes=32768, **fields)
     tiles = {f"tile{n}": np.arange(1, size + 1) for n, size in enumerate(space.tiling.nest.sizes)}
-    every = space.legal(grid(**tiles, double_buffer=[0, 1]))
-    assert space.predict_one(optimum(space)) == space.cost(every).min()
+    every = legal_rows(space, grid(**tiles, double_buffer=[0, 1]))
+    assert space.model.predict_one(optimum(space)) == space.model.cost(every).min()
 
 
 @pytest.mark.parametrize(("expr", "fields"), GRAPHS)
@@ -48,23 +49,23 @@ def test_the_default_is_a_candidate_with_a_plan_and_a_breakdown(expr, fields):
     default, configs = space.default(), space.configs()
     assert [config_at(configs, n) for n in range(count(configs))].count(default) == 1
     plan = json.loads(json.dumps(space.plan(default)))
-    breakdown = space.breakdown(default)
+    breakdown = space.model.breakdown(default)
     assert np.count_nonzero(breakdown.core_us) == plan["blockDim"]
-    assert max(breakdown.pipe_us.values()) < space.predict_one(default)
+    assert max(breakdown.pipe_us.values()) < space.model.predict_one(default)
 
 
 def test_double_buffering_and_large_tiles_are_faster():
-    time_us = space_of("x+y", **ADD).predict_one
+    time_us = space_of("x+y", **ADD).model.predict_one
     assert time_us(config(16384)) < time_us(config(16384, double_buffer=0))
     assert time_us(config(16384, double_buffer=0)) < time_us(config(4096, double_buffer=0))
 
 
 def test_misaligned_tiles_short_bursts_and_idle_cores_are_slower():
-    flat = space_of("x+y", **ADD).predict_one
+    flat = space_of("x+y", **ADD).model.predict_one
     assert flat(config(8192)) < flat(config(8208))
-    rows = space_of("x+b", x="4096x4096", b=4096).predict_one
+    rows = space_of("x+b", x="4096x4096", b=4096).model.predict_one
     assert rows(config(2, 4096)) < rows(config(256, 32))
-    heavy = space_of("erf(" * 8 + "x" + ")" * 8, x=48 * 4096).predict_one
+    heavy = space_of("erf(" * 8 + "x" + ")" * 8, x=48 * 4096).model.predict_one
     assert heavy(config(4096)) < min(heavy(config(3840)), heavy(config(8192)))
 
 
@@ -81,7 +82,7 @@ def test_independent_reductions_are_shared_among_cores_only_without_edge_tiles()
 
 def test_a_broadcast_operand_is_read_again_from_l2():
     space = space_of("x+b", x="4096x4096", b=4096)
-    seldom, often = (space.breakdown(config(*t)).l2_hit_rate for t in [(8, 1024), (1, 4096)])
+    seldom, often = (space.model.breakdown(config(*t)).l2_hit_rate for t in [(8, 1024), (1, 4096)])
     assert (seldom, often) == pytest.approx((1 / 9, 1 / 2), rel=0.1)
 
 
@@ -93,7 +94,9 @@ def test_the_simulation_agrees_with_the_model(expr, fields):
     space = space_of(expr, **fields)
     for double_buffer in (0, 1):
         one = {**space.default(), "double_buffer": double_buffer}
-        assert space.simulate(one).time_us == pytest.approx(space.predict_one(one), rel=0.2)
+        assert space.model.simulate(one).time_us == pytest.approx(
+            space.model.predict_one(one), rel=0.2
+        )
 
 
 def test_a_neighbours_tiles_are_cut_to_the_loops():
@@ -134,4 +137,4 @@ def test_the_largest_tensors_are_tuned_in_little_memory(fields):
     tracemalloc.stop()
     assert peak < 100e6
     assert space.refusal(best) is None
-    assert space.predict_one(best) > 2**40 / space.device.gm_bytes_per_us
+    assert space.model.predict_one(best) > 2**40 / space.device.gm_bytes_per_us

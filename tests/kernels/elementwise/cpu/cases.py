@@ -2,6 +2,7 @@
 
 from tests.devices.cpu.sanitizer import cpu
 from tiletune.kernels.elementwise.kernel import KERNEL
+from tiletune.kernels.space import Space
 
 CASES = {
     "bias gelu": (1, "gelu(x+b)*y", {"x": "37x83", "b": 83, "y": "37x83"}),
@@ -59,6 +60,6 @@ SMALL_TASKS = {"tile": 64, "columns": 16, "unroll": 2, "prefetch": 1, "stream": 
 
 def space_of(expr, shapes, device=None):
     work = KERNEL.workload({"expr": expr, "dtype": "float32", **shapes})
-    space = KERNEL.space(work, device or cpu(threads=3))
-    space.tolerance = 2e-5  # These sums are short.
+    space = Space.of(work, device or cpu(threads=3))
+    space.code.tolerance = 2e-5  # These sums are short.
     return space

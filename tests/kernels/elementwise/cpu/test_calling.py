@@ -16,7 +16,7 @@ def space():
 
 @pytest.fixture(scope="module")
 def kernel(space):
-    return space.function(space.default())
+    return space.code.function(space.default())
 
 
 def test_inputs_go_in_order_of_first_use_or_by_name(kernel):
@@ -56,6 +56,6 @@ def test_a_bad_call_is_refused_and_writes_nothing(kernel, call, message):
 
 def test_names_appear_in_the_source_only_in_comments():
     space = space_of("secret + 1", {"secret": 5})
-    lines = [line for line in space.source(space.default()).splitlines() if "secret" in line]
+    lines = [line for line in space.code.source(space.default()).splitlines() if "secret" in line]
     assert lines
     assert all(line.startswith("//") for line in lines)

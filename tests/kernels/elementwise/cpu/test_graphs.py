@@ -8,7 +8,7 @@ from tests.kernels.elementwise.cpu.cases import CASES, SMALL_TASKS, space_of
 from tests.kernels.elementwise.cpu.random_graphs import random_graph
 from tiletune.devices.cpu import streaming
 from tiletune.errors import InputError
-from tiletune.kernels.limits import config_at, count
+from tiletune.kernels.configs import config_at, count
 
 ISAS = ("avx512", "avx2", "neon")
 
@@ -36,21 +36,21 @@ def test_threads_share_a_large_graph(expr, shape, parts):
     config["stream"] = int(streaming.can_stream(space.device))
     (stage,) = space.plan(config)["stages"]
     assert (stage["threads"], stage["reduction_parts"]) == (3, parts)
-    inputs = space.example(np.random.default_rng(0))
-    result = space.function(config)(**inputs)
-    np.testing.assert_allclose(result, space.expected(inputs)["out"], rtol=1e-5)
+    inputs = space.code.example(np.random.default_rng(0))
+    result = space.code.function(config)(**inputs)
+    np.testing.assert_allclose(result, space.code.expected(inputs)["out"], rtol=1e-5)
 
 
 def test_a_long_sum_stays_accurate():
     space = space_of("sum(x)", {"x": 8_000_003}, cpu(threads=1))
-    total = space.function(space.default())(np.full(8_000_003, 0.1, np.float32))
+    total = space.code.function(space.default())(np.full(8_000_003, 0.1, np.float32))
     assert total[0] == pytest.approx(800_000.3, rel=1e-5)
 
 
 def test_a_product_rounds_alike_in_every_pass():
     space = space_of("softmax(x * 0.3)", {"x": 20})
     masked = np.full(20, -1e30, np.float32)
-    np.testing.assert_allclose(space.function(space.default())(masked), 1 / 20, rtol=1e-6)
+    np.testing.assert_allclose(space.code.function(space.default())(masked), 1 / 20, rtol=1e-6)
 
 
 def test_softmax_computes_each_exponential_once():
@@ -79,7 +79,9 @@ def test_candidates_are_legal_distinct_and_hold_the_default(name):
     configs = [config_at(columns, at) for at in range(count(columns))]
     assert space.default() in configs
     assert all(space.refusal(config) is None for config in configs)
-    assert len({space.source(config).split("\n\n", 1)[1] for config in configs}) == len(configs)
+    assert len({space.code.source(config).split("\n\n", 1)[1] for config in configs}) == len(
+        configs
+    )
 
 
 def test_the_model_tiles_a_transpose_and_spreads_a_sum():
@@ -94,12 +96,12 @@ def test_a_neighbours_config_is_also_offered_with_this_shapes_tasks():
     same, recut = space.adapt(SMALL_TASKS)
     assert same == SMALL_TASKS
     assert recut["unroll"] == SMALL_TASKS["unroll"]
-    assert space.predict_one(recut) < space.predict_one(same) / 2
+    assert space.model.predict_one(recut) < space.model.predict_one(same) / 2
 
 
 def test_the_largest_tensor_has_a_finite_cost():
     space = space_of("softmax(x, axis=0)", {"x": f"{2**20}x{2**20}"})
-    times = space.cost(space.configs())
+    times = space.model.cost(space.configs())
     assert np.all(np.isfinite(times) & (times > 1e6))
 
 
@@ -109,7 +111,7 @@ def test_the_largest_tensor_has_a_finite_cost():
 )
 def test_illegal_configs_are_refused(change, message):
     with pytest.raises(InputError, match=message):
-        space_of("x+1", {"x": 5}).function(SMALL_TASKS | change)
+        space_of("x+1", {"x": 5}).code.function(SMALL_TASKS | change)
 
 
 @pytest.mark.parametrize(

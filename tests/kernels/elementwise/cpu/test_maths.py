@@ -50,7 +50,7 @@ def test_functions_are_accurate_on_every_kind_of_float(isa):
     y = np.concatenate([np.tile(EDGES, len(EDGES)), rng.integers(-90, 90, 60_000) / 4])
     x, y = x.astype(np.float32), y.astype(np.float32)
     space = space_of(", ".join(FUNCTIONS), {"x": x.shape, "y": y.shape}, cpu(isa))
-    results = space.function(space.default() | {"unroll": 1})(x, y)
+    results = space.code.function(space.default() | {"unroll": 1})(x, y)
     for (expr, (function, ulp)), got in zip(FUNCTIONS.items(), results, strict=True):
         assert_within(ulp, got, function(x.astype(float), y.astype(float)), expr)
 
@@ -61,7 +61,7 @@ def test_reductions_keep_nan_and_extreme_sums():
     x[:, 17] = EDGES
     expr = "max(x, axis=1), min(x, axis=1), x / sum(x, axis=1, keepdims=True)"
     space = space_of(expr, {"x": x.shape})
-    top, bottom, shares = space.function(space.default())(x)
+    top, bottom, shares = space.code.function(space.default())(x)
     np.testing.assert_array_equal(top, x.max(1))
     np.testing.assert_array_equal(bottom, x.min(1))
     assert_within(2, shares, x.astype(float) / x.sum(1, float, keepdims=True))

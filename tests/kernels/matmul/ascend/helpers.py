@@ -3,7 +3,8 @@ import dataclasses
 from hypothesis import strategies as st
 
 from tiletune import devices, kernels
-from tiletune.kernels.limits import config_at, count
+from tiletune.kernels.configs import config_at, count
+from tiletune.kernels.space import Space
 
 PARAMETERS = ("m0", "k0", "n0", "swizzlCount", "swizzlDirect")
 COLD = {"warm_a_share": 0.0, "warm_b_share": 0.0}
@@ -17,7 +18,7 @@ def chip(name="ascend910b2", cube=None, **changes):
 
 def space(device=None, **fields):
     kernel = kernels.built_in("matmul")
-    return kernel.space(kernel.workload(fields), device or chip())
+    return Space.of(kernel.workload(fields), device or chip())
 
 
 def config(m0, k0, n0, swizzle_count=1, direction=0):

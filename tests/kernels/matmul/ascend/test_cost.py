@@ -8,7 +8,7 @@ B3 = chip("ascend910b3")
 
 
 def times(found, *configs):
-    return [found.predict_one(config(*values)) for values in configs]
+    return [found.model.predict_one(config(*values)) for values in configs]
 
 
 @pytest.mark.parametrize(
@@ -41,23 +41,23 @@ def test_the_faster_config_is_named(device, fields, faster, slower):
 def test_the_devkit_profile_of_a_large_matmul():
     found = space(chip("ascend910b1"), m=8192, k=8192, n=8192, trans_b=True)
     chosen = config(128, 256, 256, 4, 0)
-    pipe_us = found.breakdown(chosen).pipe_us
+    pipe_us = found.model.breakdown(chosen).pipe_us
     assert pipe_us["M"] == pytest.approx(3076, rel=0.06)
     assert pipe_us["MTE1"] == pytest.approx(2534, rel=0.2)
     assert pipe_us["MTE2"] == pytest.approx(3436, rel=0.1)
-    assert found.predict_one(chosen) == pytest.approx(4012, rel=0.15)
+    assert found.model.predict_one(chosen) == pytest.approx(4012, rel=0.15)
 
 
 def test_l0b_is_fed_more_slowly_than_l0a():
     found = space(m=3072, k=1024, n=2048)
-    wide, tall = (found.breakdown(config(m0, 256, 384 - m0)).pipe_us for m0 in (128, 256))
+    wide, tall = (found.model.breakdown(config(m0, 256, 384 - m0)).pipe_us for m0 in (128, 256))
     assert wide["M"] == pytest.approx(tall["M"])
     assert wide["MTE1"] > 1.2 * tall["MTE1"]
 
 
 def test_the_swizzle_keeps_a_huge_matmul_in_l2():
     found = space(m=16384, k=16384, n=16384)
-    plain, banded = (found.breakdown(config(128, 256, 256, count)) for count in (1, 8))
+    plain, banded = (found.model.breakdown(config(128, 256, 256, count)) for count in (1, 8))
     # PTO-DSL measured 0.94, and 0.31 in a plain order whose rows never run backwards.
     assert 0.31 <= plain.l2_hit_rate < 0.5
     assert banded.l2_hit_rate == pytest.approx(0.94, abs=0.03)
@@ -68,9 +68,13 @@ def test_the_swizzle_keeps_a_huge_matmul_in_l2():
 def test_the_start_of_l2_is_an_assumption_that_can_be_changed():
     fields, chosen = {"m": 16, "k": 2048, "n": 4096, "trans_b": True}, config(16, 512, 176)
     warm, cold = space(**fields), space(chip(cube=COLD), **fields)
-    assert warm.breakdown(chosen).l2_hit_rate == 1
-    assert cold.breakdown(chosen).l2_hit_rate < 0.1
-    assert cold.predict_one(chosen) > 2 * 2048 * 4096 / 1.45e6 > warm.predict_one(chosen) - 5
+    assert warm.model.breakdown(chosen).l2_hit_rate == 1
+    assert cold.model.breakdown(chosen).l2_hit_rate < 0.1
+    assert (
+        cold.model.predict_one(chosen)
+        > 2 * 2048 * 4096 / 1.45e6
+        > warm.model.predict_one(chosen) - 5
+    )
 
 
 @pytest.mark.parametrize(("k", "other_k"), [(4000, 4096), (65536, 65536 - 256)])
@@ -86,7 +90,7 @@ def test_an_awkward_row_pitch_slows_converting_loads_only(k, other_k):
 def test_cube_time_follows_the_rate_of_each_type():
     def cube_us(dtype):
         found = space(m=3072, k=4096, n=1024, dtype=dtype)
-        return found.breakdown(config(128, 256, 128)).pipe_us["M"]
+        return found.model.breakdown(config(128, 256, 128)).pipe_us["M"]
 
     assert cube_us("fp16") == pytest.approx(2 * 3072 * 4096 * 1024 / 353.9e6, rel=0.06)
     assert cube_us("int8") == pytest.approx(cube_us("fp16") / 2, rel=0.05)
@@ -94,6 +98,6 @@ def test_cube_time_follows_the_rate_of_each_type():
 
 
 def test_breakdown_shows_idle_cores_and_light_edge_tiles():
-    core_us = space(m=144, k=512, n=512).breakdown(config(128, 256, 256)).core_us
+    core_us = space(m=144, k=512, n=512).model.breakdown(config(128, 256, 256)).core_us
     assert core_us[0] == core_us[1] > core_us[2] == core_us[3] > 0
     assert core_us[4:] == [0] * 20

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 
 from tests.kernels.matmul.ascend.helpers import chip, small_spaces, space
-from tiletune.kernels.limits import columns_of, count, take
+from tiletune.kernels.configs import columns_of, count, take
 from tiletune.kernels.matmul.ascend import optimum
 
 
@@ -13,7 +13,7 @@ def lowest(found, chunks):
         config: time_us
         for columns in chunks
         for config, time_us in zip(
-            zip(*columns.values(), strict=True), found.cost(columns), strict=True
+            zip(*columns.values(), strict=True), found.model.cost(columns), strict=True
         )
     }
     best_us = min(costs.values())
@@ -23,7 +23,7 @@ def lowest(found, chunks):
 @settings(max_examples=120)
 @given(small_spaces(400))
 def test_contenders_hold_all_that_brute_force_finds(found):
-    assert lowest(found, found.contenders()) == lowest(found, [found.configs()])
+    assert lowest(found, found.model.contenders()) == lowest(found, [found.configs()])
 
 
 @pytest.mark.parametrize(
@@ -36,14 +36,14 @@ def test_contenders_hold_all_that_brute_force_finds(found):
 )
 def test_brute_force_on_real_chips(name, fields):
     found = space(chip(name), **fields)
-    assert lowest(found, found.contenders()) == lowest(found, [found.configs()])
+    assert lowest(found, found.model.contenders()) == lowest(found, [found.configs()])
 
 
 @settings(max_examples=80)
 @given(small_spaces(400))
 def test_no_bound_exceeds_a_cost(found):
     configs = found.configs()
-    allowed = found.cost(configs) * (1 + 1e-12)
+    allowed = found.model.cost(configs) * (1 + 1e-12)
     assert (optimum.output_tile_bound(found.problem, configs) <= allowed).all()
     assert (optimum.tile_bound(found.problem, configs) <= allowed).all()
 
@@ -59,15 +59,15 @@ def test_no_bound_exceeds_a_cost(found):
 )
 def test_the_largest_sizes_stay_above_the_peak_rate(fields):
     found = space(**fields)
-    best_us, _ = lowest(found, found.contenders())
+    best_us, _ = lowest(found, found.model.contenders())
     macs = np.prod([float(size) for size in fields.values()])
-    assert macs / (24 * 1800 * 4096) < best_us <= found.predict_one(found.default())
+    assert macs / (24 * 1800 * 4096) < best_us <= found.model.predict_one(found.default())
 
 
 def test_a_cost_does_not_depend_on_the_other_rows():
     found = space(m=5000, k=9000, n=12000)
     configs = take(found.configs(), slice(None, None, 401))
     rows = range(0, count(configs), 37)
-    alone = [found.cost(take(configs, [row]))[0] for row in rows]
-    assert found.cost(configs)[rows].tolist() == alone
-    assert found.cost(take(columns_of(found.default()), slice(0))).shape == (0,)
+    alone = [found.model.cost(take(configs, [row]))[0] for row in rows]
+    assert found.model.cost(configs)[rows].tolist() == alone
+    assert found.model.cost(take(columns_of(found.default()), slice(0))).shape == (0,)

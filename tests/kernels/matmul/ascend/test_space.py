@@ -6,9 +6,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.kernels.legality import legal_rows
+from tests.kernels.matmul.ascend.execution import execute
 from tests.kernels.matmul.ascend.helpers import chip, config, draw_config, small_spaces, space
 from tiletune.errors import InputError
-from tiletune.kernels.limits import columns_of, config_at, count
+from tiletune.formats.akg import dims
+from tiletune.kernels.configs import columns_of, config_at, count
+from tiletune.kernels.limits import form_fault
 from tiletune.kernels.matmul import reference
 
 
@@ -68,8 +72,8 @@ def test_candidates_stand_for_every_legal_config(found):
 
     tiles, counts = range(16, 97, 16), range(1, found.device.cube_cores + 1)
     tried = (config(*values) for values in itertools.product(tiles, tiles, tiles, counts, (0, 1)))
-    legal = found.legal(columns_of(*tried))
-    assert set(found.cost(legal)) == set(found.cost(listed))
+    legal = legal_rows(found, columns_of(*tried))
+    assert set(found.model.cost(legal)) == set(found.model.cost(listed))
 
 
 def test_removed_by_limit_agrees_with_refusing_each_config():
@@ -78,7 +82,7 @@ def test_removed_by_limit_agrees_with_refusing_each_config():
     for m0, k0, n0 in itertools.product(range(16, 129, 16), range(16, 113, 16), range(16, 129, 16)):
         swizzles = min(-(-120 // m0), 2) + min(-(-128 // n0), 2)
         expected[str(found.refusal(config(m0, k0, n0))).partition(":")[0]] += swizzles
-    size, removed = found.removed_by_limit()
+    size, removed = found.model.removed_by_limit()
     assert size == expected.total()
     assert expected.pop("None") == count(found.configs())
     assert {name: number for name, number in removed.items() if number} == expected
@@ -86,7 +90,7 @@ def test_removed_by_limit_agrees_with_refusing_each_config():
 
 
 def test_buffers_hold_both_halves():
-    assert space(m=512, k=512, n=512).buffers(config(128, 256, 256)) == {
+    assert space(m=512, k=512, n=512).model.buffers(config(128, 256, 256)) == {
         "L1": (393216, 524288),
         "L0A": (32768, 65536),
         "L0B": (65536, 65536),
@@ -96,7 +100,7 @@ def test_buffers_hold_both_halves():
 
 def test_overview_covers_every_output_tile():
     found = space(m=700, k=2000, n=900)
-    overview, configs = found.overview(config(96, 512, 128, 2, 1)), found.configs()
+    overview, configs = found.model.overview(config(96, 512, 128, 2, 1)), found.configs()
     shown, legal = (set(zip(c["m0"], c["n0"], strict=True)) for c in (overview, configs))
     assert shown == legal
     assert count(overview) < 3 * len(legal)
@@ -114,16 +118,16 @@ def test_plan_of_a_ragged_problem():
 def test_akg_dim_has_five_groups_in_the_order_m_k_n():
     found, attrs = space(m=1024, k=512, n=4096), {"dim": "0 0 96 96 0 1 32 32 0 2 256 256"}
     with pytest.raises(InputError, match="has 3 values, and a library matmul needs five"):
-        found.config_from_akg(attrs)
+        dims.config_of(found, attrs)
     attrs["dim"] += " 0 3 3 3 0 4 1 1"
-    assert found.config_from_akg(attrs) == config(96, 32, 256, 3, 1)
-    assert found.akg_attrs(config(96, 32, 256, 3, 1)) == attrs
+    assert dims.config_of(found, attrs) == config(96, 32, 256, 3, 1)
+    assert dims.attrs_of(found, config(96, 32, 256, 3, 1)) == attrs
 
 
 @given(small_spaces(120), st.data())
 def test_any_legal_config_matches_the_reference(found, data):
     inputs = reference.sample_inputs(found.workload)
-    result = found.execute(draw_config(data, found), inputs)["c"]
+    result = execute(found, draw_config(data, found), inputs)["c"]
     expected = reference.reference(found.workload, inputs)["c"]
     assert result.dtype == expected.dtype
     # Sums in another order may round to the neighbouring output value.
@@ -135,25 +139,27 @@ def test_any_legal_config_matches_the_reference(found, data):
 def test_any_legal_config_adds_each_product_to_each_output_once(found, data):
     found = space(found.device, **found.workload.fields | {"bias": False})
     ones = {name: np.ones_like(v) for name, v in reference.sample_inputs(found.workload).items()}
-    assert (found.execute(draw_config(data, found), ones)["c"] == found.workload["k"]).all()
+    assert (execute(found, draw_config(data, found), ones)["c"] == found.workload["k"]).all()
 
 
 @pytest.mark.parametrize("m", [3, 100, 300, 777, 1500])
 @pytest.mark.parametrize("trans_b", [False, True])
 def test_configs_of_neighbouring_powers_of_two_adapt_to_near_the_optimum(m, trans_b):
     def optimum(found):
-        return min(found.contenders(), key=lambda configs: found.cost(configs).min())
+        return min(found.model.contenders(), key=lambda configs: found.model.cost(configs).min())
 
     def at(rows):
         return space(m=rows, k=2048, n=3072, trans_b=trans_b)
 
     found, below = at(m), 1 << m.bit_length() - 1
     neighbours = [config_at(optimum(at(rows)), 0) for rows in (below, 2 * below)]
-    offers = found.legal(columns_of(*(c for near in neighbours for c in found.adapt(near))))
-    assert found.cost(optimum(found)).min() / found.cost(offers).min() > 0.97
+    offers = legal_rows(found, columns_of(*(c for near in neighbours for c in found.adapt(near))))
+    assert found.model.cost(optimum(found)).min() / found.model.cost(offers).min() > 0.97
 
 
 @given(st.lists(st.integers(-20, 40) | st.integers(-(2**40), 2**40), min_size=5, max_size=5))
 def test_adapt_gives_well_formed_configs_whatever_is_stored(values):
     found = space(m=100, k=300, n=5000)
-    assert all(found.is_well_formed(offer) for offer in found.adapt(config(*values)))
+    assert all(
+        not form_fault(offer, found.parameters, {}) for offer in found.adapt(config(*values))
+    )

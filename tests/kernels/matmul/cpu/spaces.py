@@ -1,11 +1,12 @@
 from tests.devices.cpu.sanitizer import cpu
 from tiletune.kernels import built_in
+from tiletune.kernels.space import Space
 
 
 def matmul(m, k, n, device=None, **fields):
     kernel = built_in("matmul")
     workload = kernel.workload({"m": m, "k": k, "n": n, "dtype": "float32"} | fields)
-    return kernel.space(workload, device or cpu())
+    return Space.of(workload, device or cpu())
 
 
 def config(m0, k0, n0, mr, nr, **changes):

@@ -48,7 +48,7 @@ def test_defaults_for_single_rows_and_columns(sizes, fields):
 def test_two_emitted_kernels_link_into_one_library_without_tiletune(tmp_path):
     for m in (1, 2):
         space = matmul(m, 3, 2)
-        source = space.source(config(m, 4, 16, m, 16, packB=0))
+        source = space.code.source(config(m, 4, 16, m, 16, packB=0))
         (tmp_path / f"{m}.c").write_text(f"#define tiletune_matmul rows_{m}\n{source}")
     command = [*compiler.find().command, "-pthread", "-shared", "-fPIC", "-w", "1.c", "2.c"]
     subprocess.run([*command, "-o", "mine.so"], cwd=tmp_path, check=True)

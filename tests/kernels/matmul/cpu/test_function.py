@@ -17,7 +17,7 @@ def assert_close(got, expected):
 
 @pytest.fixture(scope="module")
 def kernel():
-    return matmul(5, 37, 43).function(TILING)
+    return matmul(5, 37, 43).code.function(TILING)
 
 
 def test_the_output_is_new_or_the_one_given(kernel):
@@ -39,7 +39,9 @@ def test_infinity_and_nan_stay_in_their_own_row_and_column(kernel):
 @pytest.mark.parametrize("trans_b", [False, True])
 def test_packed_weights_are_a_copy_that_gives_the_same_result(trans_b, pack_b):
     space = matmul(5, 37, 43, batch=2, bias=True, trans_b=trans_b)
-    kernel = space.function(TILING | {"packB": pack_b, "nr": 16 if pack_b or not trans_b else 4})
+    kernel = space.code.function(
+        TILING | {"packB": pack_b, "nr": 16 if pack_b or not trans_b else 4}
+    )
     a, b, bias = normal(2, 5, 37), normal(2, 37, 43), normal(43)
     stored = b.swapaxes(1, 2).copy() if trans_b else b.copy()
     packed = kernel.pack(stored)
@@ -51,13 +53,13 @@ def test_packed_weights_are_a_copy_that_gives_the_same_result(trans_b, pack_b):
 
 def test_packed_weights_serve_any_kernel_with_the_same_layout(kernel):
     a, b = normal(1, 37), normal(37, 43)
-    assert_close(matmul(1, 37, 43).function(config(1, 8, 16, 1, 16))(a, kernel.pack(b)), a @ b)
+    assert_close(matmul(1, 37, 43).code.function(config(1, 8, 16, 1, 16))(a, kernel.pack(b)), a @ b)
     with pytest.raises(InputError, match=r"packed as .*panels of 16; this kernel needs .*of 32"):
-        matmul(1, 37, 43).function(config(1, 8, 32, 1, 32))(a, kernel.pack(b))
+        matmul(1, 37, 43).code.function(config(1, 8, 32, 1, 32))(a, kernel.pack(b))
 
 
 def test_weights_may_start_anywhere_in_a_cache_line():
-    kernel = matmul(1, 9, 48).function(config(1, 4, 32, 1, 16, packB=0))
+    kernel = matmul(1, 9, 48).code.function(config(1, 4, 32, 1, 16, packB=0))
     a, roomy = normal(1, 9), normal(9 * 48 + 16)
     for start in range(16):
         b = roomy[start : start + 9 * 48].reshape(9, 48)

@@ -8,7 +8,7 @@ from tiletune import bounds
 from tiletune.devices.cpu import CpuDevice
 from tiletune.errors import InputError, TuningError
 from tiletune.kernels import built_in
-from tiletune.kernels.limits import config_at, count
+from tiletune.kernels.configs import config_at, count
 
 
 def chip(isa="avx512", threads=1, l2_bytes=2**20):
@@ -31,20 +31,20 @@ def test_candidates_are_legal_distinct_and_costed(m, k, n, device, trans_a, tran
     rows = set(zip(*(column.tolist() for column in configs.values()), strict=True))
     assert count(space.configs()) == count(configs) == len(rows)
     assert tuple(space.default().values()) in rows
-    times_us = space.cost(configs)
+    times_us = space.model.cost(configs)
     assert (np.isfinite(times_us) & (times_us > 0)).all()
     last = config_at(configs, count(configs) - 1)
     assert space.refusal(last) is None
-    assert space.predict_one(last) == pytest.approx(times_us[-1], rel=1e-12)
+    assert space.model.predict_one(last) == pytest.approx(times_us[-1], rel=1e-12)
 
 
 @pytest.mark.parametrize("sizes", [(bounds.SIZE, 512, 512), (1, bounds.SIZE, 1), (2**20,) * 3])
 def test_huge_shapes_have_a_default_but_are_not_measured(sizes):
     space = matmul(*sizes, chip(threads=8), batch=1 if sizes[0] > 1 else 512)
     assert space.refusal(space.default()) is None
-    assert space.default_trials == 3
+    assert space.code.default_trials == 3
     with pytest.raises(TuningError, match="GiB of memory"):
-        space.runner(1)
+        space.code.runner(1)
 
 
 @pytest.mark.parametrize(
@@ -66,7 +66,7 @@ def test_refusals_name_the_limit(changes, fields, refusal):
     assert space.refusal(legal) is None
     assert space.refusal(legal | changes).startswith(refusal)
     with pytest.raises(InputError, match="cannot be built with this config"):
-        space.function(legal | changes)
+        space.code.function(legal | changes)
 
 
 @pytest.mark.parametrize(
@@ -110,4 +110,4 @@ def test_defaults_suit_the_shape(isa):
 def test_the_model_knows_the_caches():
     tiling = config(1026, 1024, 256, 6, 64)  # a block of 1 MiB
     small, large = (matmul(1024, 1024, 1024, chip(l2_bytes=size)) for size in (2**18, 2**22))
-    assert small.predict_one(tiling) > 1.05 * large.predict_one(tiling)
+    assert small.model.predict_one(tiling) > 1.05 * large.model.predict_one(tiling)

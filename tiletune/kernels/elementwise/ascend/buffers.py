@@ -13,7 +13,7 @@ from tiletune.devices.ascend.vector import BLOCK_BYTES
 from tiletune.kernels.elementwise.ascend.nest import Layout, Nest
 from tiletune.kernels.elementwise.ascend.steps import Steps, Value
 from tiletune.kernels.elementwise.ops import FRACTAL
-from tiletune.kernels.limits import round_up
+from tiletune.kernels.rounding import round_up
 
 
 class Slot(NamedTuple):

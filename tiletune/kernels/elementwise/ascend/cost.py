@@ -13,7 +13,7 @@ from tiletune.dtypes import BYTES
 from tiletune.kernels.elementwise.ascend.nest import Layout, Nest
 from tiletune.kernels.elementwise.ascend.steps import Instruction, Transfer
 from tiletune.kernels.elementwise.ascend.tiling import Tiling
-from tiletune.kernels.limits import ceil_div
+from tiletune.kernels.rounding import ceil_div
 
 
 class Launch(NamedTuple):

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from tiletune.devices.ascend.vector import BLOCK_BYTES, REPEAT_BYTES
 from tiletune.errors import InputError
-from tiletune.kernels.elementwise.ascend import akg
+from tiletune.kernels.elementwise.ascend import loop_order
 from tiletune.kernels.elementwise.ascend.axes import NoCommonLoops
 from tiletune.kernels.elementwise.ascend.buffers import Buffers
 from tiletune.kernels.elementwise.ascend.nest import (
@@ -23,7 +23,8 @@ from tiletune.kernels.elementwise.ascend.nest import (
 from tiletune.kernels.elementwise.ascend.steps import Steps
 from tiletune.kernels.elementwise.graph import Graph
 from tiletune.kernels.elementwise.ops import FRACTAL
-from tiletune.kernels.limits import Limit, ceil_div, round_up
+from tiletune.kernels.limits import Limit
+from tiletune.kernels.rounding import ceil_div, round_up
 
 AKG_RESERVE_BYTES = 8192  # masks, reduction scratch and transposition squares, whatever the tile
 # The vendor's rule (hicann/opbase, elewise_tiling.cpp).
@@ -93,7 +94,7 @@ class Tiling:
         written, *others = self.akg_orders
         needed = self.buffers.first_fit_bytes(tiles)
         for read in others:
-            misread = akg.as_read(self.nest, self.aligned(tiles), written, read)
+            misread = loop_order.as_read(self.nest, self.aligned(tiles), written, read)
             needed = np.maximum(needed, self.buffers.first_fit_bytes(misread))
         return needed + AKG_RESERVE_BYTES
 
@@ -210,7 +211,7 @@ def tilings_of(graph: Graph, merge: bool, ub_bytes: int) -> tuple[tuple[Tiling, 
     for pieces in splits(graph):
         try:
             nests = tuple(_fitting(Tiling(nest_of(one, True), ub_bytes)) for one in pieces)
-            return nests, str(akg.unforeseeable(reason))
+            return nests, str(loop_order.unforeseeable(reason))
         except NoCommonLoops as cause:
             last = cause
     raise InputError(f"no config fits: {last}")
@@ -219,7 +220,7 @@ def tilings_of(graph: Graph, merge: bool, ub_bytes: int) -> tuple[tuple[Tiling, 
 def _one_nest(graph: Graph, merge: bool, ub_bytes: int) -> tuple[Tiling, str | None]:
     nest = nest_of(graph, merge)
     try:
-        return _fitting(Tiling(nest, ub_bytes, akg.loop_orders(nest))), None
+        return _fitting(Tiling(nest, ub_bytes, loop_order.loop_orders(nest))), None
     except (InputError, NoCommonLoops) as doubt:
         return _fitting(Tiling(nest, ub_bytes)), str(doubt)
 

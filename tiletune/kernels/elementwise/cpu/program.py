@@ -6,6 +6,7 @@ from functools import cached_property
 from tiletune.devices.cpu import CpuDevice
 from tiletune.devices.cpu.binding import Argument
 from tiletune.errors import InputError
+from tiletune.kernels.configs import Config
 from tiletune.kernels.elementwise.cpu import tiling
 from tiletune.kernels.elementwise.cpu.fusion import fuse
 from tiletune.kernels.elementwise.cpu.operations import with_reciprocals
@@ -13,7 +14,7 @@ from tiletune.kernels.elementwise.cpu.passes import Passes
 from tiletune.kernels.elementwise.cpu.stage import Access, Buffer, Loop, Stage, Value
 from tiletune.kernels.elementwise.cpu.writer import Writer, block
 from tiletune.kernels.elementwise.graph import Graph
-from tiletune.kernels.limits import Config, round_up
+from tiletune.kernels.rounding import round_up
 
 _C_TYPES = {"float32": "float", "bool": "uint8_t"}
 

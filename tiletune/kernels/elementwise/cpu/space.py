@@ -13,14 +13,16 @@ from tiletune.devices import cpu
 from tiletune.devices.cpu import streaming
 from tiletune.devices.cpu.binding import Argument
 from tiletune.kernels.base import Workload
-from tiletune.kernels.cpu import CpuSpace
+from tiletune.kernels.configs import Columns, Config, Times, config_at, grid, take
+from tiletune.kernels.cpu import CpuCode, CpuSpace
 from tiletune.kernels.elementwise.cpu import calling, tiling
 from tiletune.kernels.elementwise.cpu.passes import Passes
 from tiletune.kernels.elementwise.cpu.program import Program, check_supported
 from tiletune.kernels.elementwise.graph import Node
 from tiletune.kernels.elementwise.kernel import graph_of
-from tiletune.kernels.limits import Columns, Config, Limit, Times, config_at, grid, round_up, take
-from tiletune.kernels.space import Arrays
+from tiletune.kernels.limits import Limit
+from tiletune.kernels.rounding import round_up
+from tiletune.kernels.space import Arrays, CostModel
 
 if TYPE_CHECKING:
     from numpy.random import Generator
@@ -35,22 +37,19 @@ _UNROLLED_INSTRUCTIONS = 1024  # beyond this, copies only slow the compiler and 
 
 
 class ElementwiseSpace(CpuSpace):
-    tolerance = 1e-3  # long sums, in float32 here and in float64 in the reference
     parameters = ("tile", "columns", "unroll", "prefetch", "stream")
-    templates = (
-        Path(cpu.__file__).with_name("exp.h"),
-        _HERE / "maths.h",
-        _HERE / "loops.h",
-        *(_HERE / f"{name}.py" for name in _GENERATORS),
-    )
 
     def __init__(self, workload: Workload, device: cpu.CpuDevice) -> None:
         super().__init__(workload, device)
         self.program = _program(workload, tuple(workload.fields), device)
 
-    @property
-    def default_trials(self) -> int:
-        return 24
+    @cached_property
+    def model(self) -> "ElementwiseModel":
+        return ElementwiseModel(self)
+
+    @cached_property
+    def code(self) -> "ElementwiseCode":
+        return ElementwiseCode(self)
 
     def limits(self, c: Config | Columns) -> Iterator[Limit]:
         ranges = {
@@ -101,42 +100,10 @@ class ElementwiseSpace(CpuSpace):
             "stages": [self._stage_plan(one, config) for one in self.program.stages],
         }
 
-    def cost(self, columns: Columns) -> Times:
-        stages_us = sum(tiling.stage_us(one, columns, self.device) for one in self.program.stages)
-        return np.asarray(streaming.CALL_US + stages_us, np.float64)
-
-    def constants(self, config: Config) -> Mapping[str, int | str]:
-        return {"STEP": config["unroll"]}
-
-    def body(self, config: Config) -> str:
-        return f"{super().body(config)}\n{self.program.code(self.entry, config)}"
-
-    def arguments(self) -> Sequence[Argument]:
-        return self.program.arguments
-
-    def function(self, config: Config) -> Callable[..., Any]:
-        return calling.function(self.program.operands, self.program.results, self.compiled(config))
-
-    def example(self, rng: "Generator") -> Arrays:
-        """Positive values, where every op is defined. Few distinct ones: among millions, some
-        would lie within an ulp of a step, as in exp(x) > y, and fail a correct kernel."""
-
-        def sample(node: Node) -> NDArray[Any]:
-            levels = rng.uniform(0.25, 2, _LEVELS).astype(np.float32)
-            choices = levels > np.median(levels) if node.dtype == "bool" else levels
-            return rng.choice(choices, node.shape)
-
-        return {node.name: sample(node) for node in self.program.graph.inputs}
-
-    def expected(self, inputs: Arrays) -> Arrays:
-        from tiletune.kernels.elementwise.reference import evaluate
-
-        return evaluate(self.program.graph, inputs)
-
     @cached_property
     def _cheapest(self) -> Config:
         configs = self.candidates()
-        return config_at(configs, int(self.cost(configs).argmin()))
+        return config_at(configs, int(self.model.cost(configs).argmin()))
 
     def _stage_plan(self, passes: Passes, config: Config) -> dict[str, Any]:
         t = tiling.Tiling(*map(int, tiling.tiling(passes, config, self.device)))
@@ -150,6 +117,58 @@ class ElementwiseSpace(CpuSpace):
             "tasks": t.tiles * t.parts,
             "threads": min(t.tiles * t.parts, tiling.workers(passes, self.device)),
         }
+
+
+class ElementwiseModel(CostModel[ElementwiseSpace]):
+    def cost(self, columns: Columns) -> Times:
+        stages_us = sum(
+            tiling.stage_us(one, columns, self.space.device) for one in self.space.program.stages
+        )
+        return np.asarray(streaming.CALL_US + stages_us, np.float64)
+
+
+class ElementwiseCode(CpuCode[ElementwiseSpace]):
+    tolerance = 1e-3  # long sums, in float32 here and in float64 in the reference
+    templates = (
+        Path(cpu.__file__).with_name("exp.h"),
+        _HERE / "maths.h",
+        _HERE / "loops.h",
+        *(_HERE / f"{name}.py" for name in _GENERATORS),
+    )
+
+    @property
+    def default_trials(self) -> int:
+        return 24
+
+    def constants(self, config: Config) -> Mapping[str, int | str]:
+        return {"STEP": config["unroll"]}
+
+    def body(self, config: Config) -> str:
+        return f"{super().body(config)}\n{self.space.program.code(self.entry, config)}"
+
+    def arguments(self) -> Sequence[Argument]:
+        return self.space.program.arguments
+
+    def function(self, config: Config) -> Callable[..., Any]:
+        return calling.function(
+            self.space.program.operands, self.space.program.results, self.compiled(config)
+        )
+
+    def example(self, rng: "Generator") -> Arrays:
+        """Positive values, where every op is defined. Few distinct ones: among millions, some
+        would lie within an ulp of a step, as in exp(x) > y, and fail a correct kernel."""
+
+        def sample(node: Node) -> NDArray[Any]:
+            levels = rng.uniform(0.25, 2, _LEVELS).astype(np.float32)
+            choices = levels > np.median(levels) if node.dtype == "bool" else levels
+            return rng.choice(choices, node.shape)
+
+        return {node.name: sample(node) for node in self.space.program.graph.inputs}
+
+    def expected(self, inputs: Arrays) -> Arrays:
+        from tiletune.kernels.elementwise.reference import evaluate
+
+        return evaluate(self.space.program.graph, inputs)
 
 
 @lru_cache(256)

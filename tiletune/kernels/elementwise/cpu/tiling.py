@@ -6,9 +6,10 @@ import numpy as np
 
 from tiletune import dtypes
 from tiletune.devices.cpu import CpuDevice, streaming
+from tiletune.kernels.configs import Columns, Config
 from tiletune.kernels.elementwise.cpu.passes import Pass, Passes
 from tiletune.kernels.elementwise.cpu.stage import Access
-from tiletune.kernels.limits import Columns, Config, ceil_div, round_up
+from tiletune.kernels.rounding import ceil_div, round_up
 
 TASKS_PER_THREAD = 4
 LINE = 16  # floats

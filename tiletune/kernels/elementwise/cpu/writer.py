@@ -5,11 +5,12 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from tiletune import dtypes
 from tiletune.devices.cpu import CpuDevice, streaming
+from tiletune.kernels.configs import Config
 from tiletune.kernels.elementwise.cpu.operations import REDUCTIONS, operation
 from tiletune.kernels.elementwise.cpu.passes import Pass, Passes
 from tiletune.kernels.elementwise.cpu.stage import Access
 from tiletune.kernels.elementwise.cpu.tiling import LINE, Tiling, streamable, tiling
-from tiletune.kernels.limits import Config, ceil_div, round_up
+from tiletune.kernels.rounding import ceil_div, round_up
 
 _AHEAD = 1024  # floats
 _SUMMED_BLOCK = 4096

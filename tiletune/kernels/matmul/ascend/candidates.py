@@ -10,8 +10,9 @@ import numpy as np
 
 from tiletune import bounds
 from tiletune.errors import InputError
-from tiletune.kernels.limits import Columns, ceil_div, grid, round_up, take
+from tiletune.kernels.configs import Columns, grid, take
 from tiletune.kernels.matmul.ascend.problem import ACCUMULATOR_BYTES, BLOCK, L1_LIMIT, Problem
+from tiletune.kernels.rounding import ceil_div, round_up
 
 
 def output_tiles(p: Problem) -> Columns:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tiletune.devices.ascend import cube
-from tiletune.kernels.limits import Columns, Config, Times, columns_of, count, take
+from tiletune.kernels.configs import Columns, Config, Times, columns_of, count, take
 from tiletune.kernels.matmul.ascend import swizzle, traffic
 from tiletune.kernels.matmul.ascend.problem import Problem
 from tiletune.kernels.matmul.ascend.tasks import TaskTimes, double_buffered_us, task_times, total

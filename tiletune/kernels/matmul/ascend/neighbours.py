@@ -6,9 +6,10 @@ evenly its tasks fill the rounds of cores, so the variants mend that, one side a
 
 from collections.abc import Iterator
 
-from tiletune.kernels.limits import Config, ceil_div, round_up
+from tiletune.kernels.configs import Config
 from tiletune.kernels.matmul.ascend.default import vendor_depth
 from tiletune.kernels.matmul.ascend.problem import ACCUMULATOR_BYTES, BLOCK, Problem
+from tiletune.kernels.rounding import ceil_div, round_up
 
 
 def variants(p: Problem, config: Config) -> Iterator[Config]:

@@ -8,12 +8,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from tiletune.devices.ascend import cube
-from tiletune.kernels.limits import Columns, Times, round_up, take
+from tiletune.kernels.configs import Columns, Times, take
 from tiletune.kernels.matmul.ascend import candidates, traffic
 from tiletune.kernels.matmul.ascend.cost import cost, launch_time, memory_time, sum_of_kinds
 from tiletune.kernels.matmul.ascend.problem import BLOCK, Problem
 from tiletune.kernels.matmul.ascend.tasks import task_times
 from tiletune.kernels.matmul.ascend.traffic import Misses
+from tiletune.kernels.rounding import round_up
 
 # Bounds and costs round differently, so a bound has to clear the best cost by a hair.
 _MARGIN = 1 + 1e-12

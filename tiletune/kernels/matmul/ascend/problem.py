@@ -13,7 +13,8 @@ from tiletune import dtypes
 from tiletune.devices.ascend.chip import AscendChip
 from tiletune.errors import InputError
 from tiletune.kernels.base import Workload
-from tiletune.kernels.limits import Limit, round_up
+from tiletune.kernels.limits import Limit
+from tiletune.kernels.rounding import round_up
 
 BLOCK = 16
 ACCUMULATOR_BYTES = 4

@@ -8,14 +8,14 @@ import numpy as np
 
 from tiletune.devices.ascend.chip import AscendChip
 from tiletune.devices.base import Device
-from tiletune.errors import InputError, shown
-from tiletune.kernels import dim
 from tiletune.kernels.base import Workload
-from tiletune.kernels.limits import Columns, Config, Limit, Times, ceil_div, columns_of, round_up
+from tiletune.kernels.configs import Columns, Config, Times, columns_of, take
+from tiletune.kernels.limits import Limit, holding
 from tiletune.kernels.matmul.ascend import candidates, cost, neighbours, optimum
 from tiletune.kernels.matmul.ascend.default import vendor_default
 from tiletune.kernels.matmul.ascend.problem import ACCUMULATOR_BYTES, BLOCK, Problem
-from tiletune.kernels.space import Arrays, Breakdown, Space
+from tiletune.kernels.rounding import ceil_div, round_up
+from tiletune.kernels.space import Breakdown, CostModel, Space
 
 if TYPE_CHECKING:
     from tiletune.devices.ascend.simulation import Timeline
@@ -32,6 +32,10 @@ class PingPongSpace(Space):
     def parameters(self) -> tuple[str, ...]:
         return PARAMETERS
 
+    @cached_property
+    def model(self) -> "PingPongModel":
+        return PingPongModel(self)
+
     def limits(self, c: Config | Columns) -> Iterator[Limit]:
         yield from self.problem.tile_limits(c["m0"], c["k0"], c["n0"])
         count, direction = c["swizzlCount"], c["swizzlDirect"]
@@ -43,7 +47,7 @@ class PingPongSpace(Space):
     def candidates(self) -> Columns:
         p, default = self.problem, self.default()
         found = candidates.with_swizzles(p, candidates.with_depths(p, candidates.output_tiles(p)))
-        if self._is_listed(default):
+        if self.is_listed(default):
             return found
         return {name: np.append(column, default[name]) for name, column in found.items()}
 
@@ -73,67 +77,14 @@ class PingPongSpace(Space):
             "l0cBytes": ACCUMULATOR_BYTES * m0 * n0,
         }
 
-    def buffers(self, config: Config) -> Mapping[str, tuple[int, int]]:
-        plan, chip = self.plan(config), self.problem.chip
-        return {
-            "L1": (plan["l1Bytes"], chip.l1_bytes),
-            "L0A": (plan["l0aBytes"], chip.l0a_bytes),
-            "L0B": (plan["l0bBytes"], chip.l0b_bytes),
-            "L0C": (plan["l0cBytes"], chip.l0c_bytes),
-        }
-
-    def removed_by_limit(self) -> tuple[int, dict[str, int]]:
-        default_is_extra = not self._is_listed(self.default())
-        size, removed = candidates.removed_by_limit(self.problem)
-        return size + default_is_extra, removed
-
-    def cost(self, columns: Columns) -> Times:
-        return cost.cost(self.problem, columns)
-
-    def contenders(self) -> Iterable[Columns]:
-        default = columns_of(self.default())
-        return [default, *optimum.cheapest(self.problem, self.cost(default).item())]
-
-    def overview(self, config: Config) -> Columns:
-        p, models = self.problem, (config, self.default())
-        tiles = candidates.output_tiles(p)
-        pairs = zip(tiles["m0"].tolist(), tiles["n0"].tolist(), strict=True)
-        others = (neighbours.with_tile(p, model, *pair) for pair in pairs for model in models)
-        return self.legal(columns_of(*models, *others))
-
-    def breakdown(self, config: Config) -> Breakdown:
-        return cost.breakdown(self.problem, config)
-
-    def simulate(self, config: Config) -> "Timeline":
-        from tiletune.kernels.matmul.ascend.events import simulate
-
-        return simulate(self.problem, config)
-
-    def execute(self, config: Config, inputs: Arrays) -> Arrays:
-        from tiletune.kernels.matmul.ascend.execution import execute
-
-        return execute(self.workload, self.problem, config, inputs)
-
     def adapt(self, config: Config) -> Iterable[Config]:
         return neighbours.variants(self.problem, config)
-
-    def akg_attrs(self, config: Config) -> dict[str, Any]:
-        return {"dim": dim.library_dim(config[name] for name in PARAMETERS)}
-
-    def config_from_akg(self, attrs: Mapping[str, Any]) -> Config:
-        config = dim.library_config(attrs.get("dim"), PARAMETERS)
-        if len(config) < len(PARAMETERS):  # AKG aborts without the swizzle.
-            raise InputError(
-                f"dim {shown(attrs['dim'])} has {len(config)} values, "
-                f"and a library matmul needs five: {', '.join(PARAMETERS)}"
-            )
-        return config
 
     @cached_property
     def _default(self) -> Config:
         return vendor_default(self.problem)
 
-    def _is_listed(self, config: Config) -> bool:
+    def is_listed(self, config: Config) -> bool:
         """False for a tile or band larger than the problem, which the vendor's rule can give."""
         p = self.problem
         across = p.loops(config["m0"], config["n0"])[config["swizzlDirect"]]
@@ -143,3 +94,53 @@ class PingPongSpace(Space):
             and config["n0"] <= round_up(p.n, BLOCK)
             and config["swizzlCount"] <= across
         )
+
+
+class PingPongModel(CostModel[PingPongSpace]):
+    constants = """
+        bfloat16 clock_mhz cube_cores family float32_macs_per_cycle gm_alignment_bytes
+        gm_bytes_per_us l0a_bytes l0a_bytes_per_cycle l0b_bytes l0b_bytes_per_cycle l0c_bytes
+        l1_bytes l2_bytes l2_bytes_per_us cube.contention_share cube.core_launch_us
+        cube.feed_cycles cube.gm_efficiency cube.l2_efficiency cube.launch_us
+        cube.load_bytes_per_cycle cube.lockstep_share cube.min_request_bytes
+        cube.miss_bytes_per_cycle cube.multiply_cycles cube.row_issue_us
+        cube.store_bytes_per_cycle cube.transfer_us cube.unaligned_store_efficiency
+        cube.warm_a_share cube.warm_b_share
+    """
+
+    def buffers(self, config: Config) -> Mapping[str, tuple[int, int]]:
+        plan, chip = self.space.plan(config), self.space.problem.chip
+        return {
+            "L1": (plan["l1Bytes"], chip.l1_bytes),
+            "L0A": (plan["l0aBytes"], chip.l0a_bytes),
+            "L0B": (plan["l0bBytes"], chip.l0b_bytes),
+            "L0C": (plan["l0cBytes"], chip.l0c_bytes),
+        }
+
+    def removed_by_limit(self) -> tuple[int, dict[str, int]]:
+        default_is_extra = not self.space.is_listed(self.space.default())
+        size, removed = candidates.removed_by_limit(self.space.problem)
+        return size + default_is_extra, removed
+
+    def cost(self, columns: Columns) -> Times:
+        return cost.cost(self.space.problem, columns)
+
+    def contenders(self) -> Iterable[Columns]:
+        default = columns_of(self.space.default())
+        return [default, *optimum.cheapest(self.space.problem, self.cost(default).item())]
+
+    def overview(self, config: Config) -> Columns:
+        p, models = self.space.problem, (config, self.space.default())
+        tiles = candidates.output_tiles(p)
+        pairs = zip(tiles["m0"].tolist(), tiles["n0"].tolist(), strict=True)
+        others = (neighbours.with_tile(p, model, *pair) for pair in pairs for model in models)
+        found = columns_of(*models, *others)
+        return take(found, holding(self.space.limits, found))
+
+    def breakdown(self, config: Config) -> Breakdown:
+        return cost.breakdown(self.space.problem, config)
+
+    def simulate(self, config: Config) -> "Timeline":
+        from tiletune.kernels.matmul.ascend.simulation import simulate
+
+        return simulate(self.space.problem, config)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tiletune.kernels.limits import Config
+from tiletune.kernels.configs import Config
 from tiletune.kernels.matmul.ascend.problem import Problem
 
 Integers = NDArray[np.int64]

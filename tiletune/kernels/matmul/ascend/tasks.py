@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tiletune.devices.ascend import cube
-from tiletune.kernels.limits import Times, round_up
+from tiletune.kernels.configs import Times
 from tiletune.kernels.matmul.ascend.problem import BLOCK, Problem
+from tiletune.kernels.rounding import round_up
 
 
 class Slices(NamedTuple):

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tiletune.kernels.limits import Columns, Times
+from tiletune.kernels.configs import Columns, Times
 from tiletune.kernels.matmul.ascend.problem import Problem
 
 # Cores drift apart, so the loss of reuse sets in over this range of footprints, relative to L2.

@@ -6,8 +6,9 @@ from itertools import product
 import numpy as np
 
 from tiletune.devices.cpu import CpuDevice
-from tiletune.kernels.limits import Columns, ceil_div, round_up, take
+from tiletune.kernels.configs import Columns, take
 from tiletune.kernels.matmul.cpu.problem import FLOAT_BYTES, PARAMETERS, Problem
+from tiletune.kernels.rounding import ceil_div, round_up
 
 _FEW_ROWS = 32  # Up to here, packing B may cost more than it saves.
 _SWEPT_ROWS = 4

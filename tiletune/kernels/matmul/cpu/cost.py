@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tiletune.devices.cpu import CpuDevice
-from tiletune.kernels.limits import Columns, Times
+from tiletune.kernels.configs import Columns, Times
 from tiletune.kernels.matmul.cpu.problem import FLOAT_BYTES, Problem
 
 _CLOCK_MHZ = 3200

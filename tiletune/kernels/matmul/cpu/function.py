@@ -2,17 +2,15 @@
 
 import math
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tiletune.devices.cpu.binding import Call, check
 from tiletune.errors import InputError
-from tiletune.kernels.limits import Config
-
-if TYPE_CHECKING:
-    from tiletune.kernels.matmul.cpu.space import CpuMatmul
+from tiletune.kernels.configs import Config
+from tiletune.kernels.cpu import CpuCode
 
 Array = NDArray[np.float32]
 
@@ -32,14 +30,14 @@ class MatmulFunction:
     Matrices are given as stored: with `trans_b`, b is n x k. A batch over 1 is a leading axis.
     """
 
-    def __init__(self, space: "CpuMatmul", config: Config) -> None:
-        self._space = space
+    def __init__(self, code: CpuCode[Any], config: Config, packed_shape: tuple[int, ...]) -> None:
+        self._code, self._packed_shape = code, packed_shape
         self._config = config
-        self._multiply = space.compiled(config)
-        self._has_bias = space.workload["bias"]
-        _, self._b, *_, out = space.arguments()
+        self._multiply = code.compiled(config)
+        self._has_bias = code.space.workload["bias"]
+        _, self._b, *_, out = code.arguments()
         self._out_shape: Any = out.shape
-        stored = f"{self._b.shape} {'transposed' if space.problem.trans_b else 'plain'}"
+        stored = f"{self._b.shape} {'transposed' if code.space.problem.trans_b else 'plain'}"
         panels = f"in panels of {config['nr']}" if config["packB"] else "as it is"
         self._layout = f"{stored}, {panels}"
 
@@ -72,15 +70,15 @@ class MatmulFunction:
             values = _aligned(b.shape)
             values[...] = b
         else:
-            values = _aligned(self._space.packed_shape(self._config))
-            self._space.compiled(self._config, "tiletune_matmul_pack")(b, values)
+            values = _aligned(self._packed_shape)
+            self._code.compiled(self._config, "tiletune_matmul_pack")(b, values)
         return Packed(values, self._layout)
 
     @cached_property
     def _multiply_packed(self) -> Call:
         if not self._config["packB"]:
             return self._multiply
-        return self._space.compiled(self._config, "tiletune_matmul_packed")
+        return self._code.compiled(self._config, "tiletune_matmul_packed")
 
 
 def _aligned(shape: tuple[int, ...]) -> Array:

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from tiletune.devices.cpu import CpuDevice
 from tiletune.kernels.base import Workload
-from tiletune.kernels.limits import Columns, Config
+from tiletune.kernels.configs import Columns, Config
 
 FLOAT_BYTES = 4
 PARAMETERS = (

@@ -11,11 +11,13 @@ from tiletune.devices.cpu import CpuDevice
 from tiletune.devices.cpu.binding import Argument
 from tiletune.errors import InputError
 from tiletune.kernels.base import Workload
-from tiletune.kernels.cpu import CpuSpace, read
-from tiletune.kernels.limits import Columns, Config, Limit, Times, ceil_div, config_at, round_up
+from tiletune.kernels.configs import Columns, Config, Times, config_at
+from tiletune.kernels.cpu import CpuCode, CpuSpace, read
+from tiletune.kernels.limits import Limit
 from tiletune.kernels.matmul.cpu.function import MatmulFunction
 from tiletune.kernels.matmul.cpu.problem import FLOAT_BYTES, PARAMETERS, Problem
-from tiletune.kernels.space import Arrays
+from tiletune.kernels.rounding import ceil_div, round_up
+from tiletune.kernels.space import Arrays, CostModel
 
 if TYPE_CHECKING:
     from numpy.random import Generator
@@ -32,9 +34,6 @@ _COMPILE_AND_TIME_S = 0.29
 
 
 class CpuMatmul(CpuSpace):
-    templates = tuple(_TEMPLATES.values())
-    tolerance = 0.0  # see `example`
-
     def __init__(self, workload: Workload, device: CpuDevice) -> None:
         super().__init__(workload, device)
         for name in ("a_format", "b_format"):
@@ -46,10 +45,13 @@ class CpuMatmul(CpuSpace):
     def parameters(self) -> tuple[str, ...]:
         return PARAMETERS
 
-    @property
-    def default_trials(self) -> int:
-        call_s = (self.predict_one(self.default()) or 0.0) / 1e6
-        return max(3, int(_TRIALS_S / (_COMPILE_AND_TIME_S + 2 * call_s)))
+    @cached_property
+    def model(self) -> "MatmulModel":
+        return MatmulModel(self)
+
+    @cached_property
+    def code(self) -> "MatmulCode":
+        return MatmulCode(self)
 
     def limits(self, c: Config | Columns) -> Iterator[Limit]:
         m0, k0, n0, mr, nr, pack_a, pack_b, prefetch, count, direct = (c[p] for p in PARAMETERS)
@@ -80,11 +82,6 @@ class CpuMatmul(CpuSpace):
 
         return candidates(self.problem, self.device)
 
-    def cost(self, columns: Columns) -> Times:
-        from tiletune.kernels.matmul.cpu.cost import cost_us
-
-        return cost_us(self.problem, self.device, columns)
-
     def default(self) -> Config:
         return self._best_predicted
 
@@ -93,7 +90,7 @@ class CpuMatmul(CpuSpace):
         from tiletune.kernels.matmul.cpu.candidates import in_plain_order
 
         configs = in_plain_order(self.problem, self.device)  # The model ignores the order.
-        return config_at(configs, int(self.cost(configs).argmin()))
+        return config_at(configs, int(self.model.cost(configs).argmin()))
 
     def plan(self, config: Config) -> dict[str, Any]:
         p = self.problem
@@ -105,11 +102,33 @@ class CpuMatmul(CpuSpace):
             "tasks": tasks,
             "threads": min(tasks, self.device.threads),
             "lanes": self.device.lanes,
-            "method": self._method(config),
+            "method": self.method(config),
         }
 
+    def method(self, config: Config) -> str:
+        if self.problem.uses_dot_products(config):
+            return "dot"
+        return "sweep" if self.problem.uses_sweeps(config, self.device) else "outer"
+
+
+class MatmulModel(CostModel[CpuMatmul]):
+    def cost(self, columns: Columns) -> Times:
+        from tiletune.kernels.matmul.cpu.cost import cost_us
+
+        return cost_us(self.space.problem, self.space.device, columns)
+
+
+class MatmulCode(CpuCode[CpuMatmul]):
+    templates = tuple(_TEMPLATES.values())
+    tolerance = 0.0  # see `example`
+
+    @property
+    def default_trials(self) -> int:
+        call_s = self.space.model.predict_one(self.space.default()) / 1e6
+        return max(3, int(_TRIALS_S / (_COMPILE_AND_TIME_S + 2 * call_s)))
+
     def arguments(self) -> Sequence[Argument]:
-        w = self.workload
+        w = self.space.workload
         batch = (w["batch"],) if w["batch"] > 1 else ()
         m, k, n = w["m"], w["k"], w["n"]
         return [
@@ -120,7 +139,7 @@ class CpuMatmul(CpuSpace):
         ]
 
     def packed_shape(self, config: Config) -> tuple[int, ...]:
-        p = self.problem
+        p = self.space.problem
         return p.batch, ceil_div(p.n, config["nr"]), p.k, config["nr"]
 
     def entries(self, config: Config) -> Mapping[str, Sequence[Argument]]:
@@ -133,16 +152,16 @@ class CpuMatmul(CpuSpace):
         return entries
 
     def constants(self, config: Config) -> Mapping[str, int | str]:
-        p, c = self.problem, config
+        p, c = self.space.problem, config
         sizes = {
             **{"BATCH": p.batch, "M": p.m, "K": p.k, "N": p.n},
             "M0": min(c["m0"], round_up(p.m, c["mr"])),
-            "K0": min(c["k0"], round_up(p.k, self.device.lanes)),
+            "K0": min(c["k0"], round_up(p.k, self.space.device.lanes)),
             "N0": min(c["n0"], round_up(p.n, c["nr"])),
         }
         return {
             **{name: f"INT64_C({size})" for name, size in sizes.items()},
-            **{"TRANS_A": p.trans_a, "TRANS_B": p.trans_b, "BIAS": self.workload["bias"]},
+            **{"TRANS_A": p.trans_a, "TRANS_B": p.trans_b, "BIAS": self.space.workload["bias"]},
             **{"MR": c["mr"], "NR": c["nr"], "PACK_A": c["packA"], "PACK_B": c["packB"]},
             "PREFETCH": c["prefetch"],
             "SWIZZLE_COUNT": c["swizzlCount"],
@@ -150,12 +169,12 @@ class CpuMatmul(CpuSpace):
         }
 
     def body(self, config: Config) -> str:
-        method = self._method(config)
+        method = self.space.method(config)
         packing = ["pack"] if method == "outer" else []
         return "\n".join(read(_TEMPLATES[name]) for name in ("tile", *packing, method, "entry"))
 
     def function(self, config: Config) -> MatmulFunction:
-        return MatmulFunction(self, config)
+        return MatmulFunction(self, config, self.packed_shape(config))
 
     def example(self, rng: "Generator") -> Arrays:
         """Small whole numbers: their sums are exact in any order, so one lost term shows."""
@@ -168,12 +187,7 @@ class CpuMatmul(CpuSpace):
         from tiletune.kernels.matmul import reference
 
         batched = {name: inputs[name].reshape(-1, *inputs[name].shape[-2:]) for name in "ab"}
-        a, b = reference.operands(self.workload, batched)
+        a, b = reference.operands(self.space.workload, batched)
         product = a @ b  # in float32, which is exact here and twice as fast
         product += inputs.get("bias", 0)
-        return {"out": product if self.problem.batch > 1 else product[0]}
-
-    def _method(self, config: Config) -> str:
-        if self.problem.uses_dot_products(config):
-            return "dot"
-        return "sweep" if self.problem.uses_sweeps(config, self.device) else "outer"
+        return {"out": product if self.space.problem.batch > 1 else product[0]}

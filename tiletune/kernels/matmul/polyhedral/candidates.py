@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from tiletune.errors import InputError
-from tiletune.kernels.limits import Columns, Config, ceil_div, count, take
+from tiletune.kernels.configs import Columns, Config, count, take
 from tiletune.kernels.matmul.ascend.problem import BLOCK
 from tiletune.kernels.matmul.polyhedral.problem import PARAMETERS, PolyhedralProblem
+from tiletune.kernels.rounding import ceil_div
 
 # The commonest tile in the repository that AKG ships, and the vendor's usual depth.
 _START = {"m0": 128, "k0": 256, "n0": 256}

@@ -7,13 +7,14 @@ import numpy as np
 
 from tiletune import dtypes
 from tiletune.devices.ascend import cube, vector
+from tiletune.kernels.configs import Columns, Config, Times, columns_of
 from tiletune.kernels.elementwise import pointwise
-from tiletune.kernels.limits import Columns, Config, Times, ceil_div, columns_of
 from tiletune.kernels.matmul.ascend import traffic
 from tiletune.kernels.matmul.ascend.cost import memory_time
 from tiletune.kernels.matmul.ascend.problem import BLOCK
 from tiletune.kernels.matmul.ascend.tasks import transfer_us_per_byte
 from tiletune.kernels.matmul.polyhedral.problem import PolyhedralProblem
+from tiletune.kernels.rounding import ceil_div
 from tiletune.kernels.space import Breakdown
 
 # An assumption: pipes wait on each other's flags, so this share of the shorter one always shows.

@@ -16,10 +16,12 @@ import numpy as np
 from tiletune import dtypes
 from tiletune.devices.ascend.chip import AscendChip
 from tiletune.kernels.base import Workload
+from tiletune.kernels.configs import Columns, Config
 from tiletune.kernels.elementwise import pointwise
-from tiletune.kernels.limits import Columns, Config, Limit, round_up
+from tiletune.kernels.limits import Limit
 from tiletune.kernels.matmul.ascend.problem import ACCUMULATOR_BYTES, BLOCK, Problem
 from tiletune.kernels.matmul.polyhedral.tail import tail_graph
+from tiletune.kernels.rounding import round_up
 
 PARAMETERS = ("m0", "k0", "n0", "mL0", "kL0", "nL0")
 

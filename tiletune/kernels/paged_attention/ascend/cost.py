@@ -15,8 +15,9 @@ from tiletune.devices.ascend import vector
 from tiletune.devices.ascend.chip import AscendChip
 from tiletune.devices.ascend.mixed import shared_us
 from tiletune.dtypes import BYTES
-from tiletune.kernels.limits import Times, ceil_div, round_up
+from tiletune.kernels.configs import Times
 from tiletune.kernels.paged_attention.ascend.tasks import Problem
+from tiletune.kernels.rounding import ceil_div, round_up
 from tiletune.kernels.space import Breakdown
 
 _CUBE_MACS_PER_CYCLE = 16**3

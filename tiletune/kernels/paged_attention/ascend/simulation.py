@@ -5,9 +5,9 @@ from functools import lru_cache
 from tiletune.devices.ascend.chip import AscendChip
 from tiletune.devices.ascend.simulation import Buffer, Simulation, Timeline
 from tiletune.devices.ascend.vector import cold_part
-from tiletune.kernels.limits import ceil_div
 from tiletune.kernels.paged_attention.ascend.cost import Chunk, Tasks, bus_bytes, chunk_us
 from tiletune.kernels.paged_attention.ascend.tasks import Problem
+from tiletune.kernels.rounding import ceil_div
 
 
 def simulate(chip: AscendChip, problem: Problem, split: int) -> Timeline:

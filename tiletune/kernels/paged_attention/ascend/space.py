@@ -1,6 +1,7 @@
 """The space of `headSplit`: its limits, default and plan."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -8,11 +9,12 @@ import numpy as np
 from tiletune.devices.ascend.chip import AscendChip
 from tiletune.errors import InputError
 from tiletune.kernels.base import Workload
-from tiletune.kernels.dim import library_config, library_dim
-from tiletune.kernels.limits import Columns, Config, Limit, Times, ceil_div
+from tiletune.kernels.configs import Columns, Config, Times
+from tiletune.kernels.limits import Limit
 from tiletune.kernels.paged_attention.ascend import cost
 from tiletune.kernels.paged_attention.ascend.tasks import MAX_HEAD_SPLIT, PAGE_ELEMENTS, Problem
-from tiletune.kernels.space import Arrays, Breakdown, Space
+from tiletune.kernels.rounding import ceil_div
+from tiletune.kernels.space import Breakdown, CostModel, Space
 
 if TYPE_CHECKING:
     from tiletune.devices.ascend.simulation import Timeline
@@ -34,6 +36,10 @@ class AttentionSpace(Space):
                 f"the cube of {device.name} has no {self.problem.dtype}. Use dtype=float16"
             )
 
+    @cached_property
+    def model(self) -> "AttentionModel":
+        return AttentionModel(self)
+
     def limits(self, c: Config | Columns) -> Iterator[Limit]:
         split, problem = c["headSplit"], self.problem
         yield Limit("headSplit", "headSplit", split, ">=", 1)
@@ -47,10 +53,6 @@ class AttentionSpace(Space):
 
     def candidates(self) -> Columns:
         return {"headSplit": np.arange(1, min(self.problem.heads, MAX_HEAD_SPLIT) + 1)}
-
-    def removed_by_limit(self) -> tuple[int, dict[str, int]]:
-        heads = self.problem.heads
-        return heads, {"head buffers": max(0, heads - MAX_HEAD_SPLIT)}
 
     def default(self) -> Config:
         """The vendor's heads-only rule (ATB, paged_attention_tiling_dependency.cpp), without its
@@ -78,23 +80,6 @@ class AttentionSpace(Space):
             "chunkTail": problem.context - (chunks - 1) * problem.chunk,
         }
 
-    def cost(self, columns: Columns) -> Times:
-        splits, rows = np.unique(columns["headSplit"], return_inverse=True)
-        return cost.time_us(self.chip, self.problem, tuple(splits.tolist()))[rows]
-
-    def breakdown(self, config: Config) -> Breakdown:
-        return cost.breakdown(self.chip, self.problem, config["headSplit"])
-
-    def simulate(self, config: Config) -> "Timeline":
-        from tiletune.kernels.paged_attention.ascend.simulation import simulate
-
-        return simulate(self.chip, self.problem, config["headSplit"])
-
-    def execute(self, config: Config, inputs: Arrays) -> Arrays:
-        from tiletune.kernels.paged_attention.ascend.execution import execute
-
-        return execute(self.problem, self.plan(config), inputs)
-
     def adapt(self, config: Config) -> Iterable[Config]:
         """The same split, and the nearest ones on each side that line up with the KV heads."""
         split, group = min(config["headSplit"], self.problem.heads), self.problem.group
@@ -102,12 +87,28 @@ class AttentionSpace(Space):
         nearest = [n for n in aligned if n <= split][-1:] + [n for n in aligned if n >= split][:1]
         return [{"headSplit": n} for n in dict.fromkeys([split, *nearest])]
 
-    def akg_attrs(self, config: Config) -> dict[str, Any]:
-        return {"dim": library_dim([config["headSplit"]])}
 
-    def config_from_akg(self, attrs: Mapping[str, Any]) -> Config:
-        dim = attrs.get("dim", "")
-        config = library_config(dim, self.parameters)
-        if not config or len(dim.split(" ")) < 4:  # AKG reads nothing from fewer tokens
-            raise InputError("dim has no value for headSplit")
-        return config
+class AttentionModel(CostModel[AttentionSpace]):
+    constants = """
+        bfloat16 clock_mhz cube_cores family float32_macs_per_cycle gm_bytes_per_us
+        l0b_bytes_per_cycle l2_bytes l2_bytes_per_us mixed.burst_bytes mixed.handover_us
+        mixed.launch_us mixed.load_bytes_per_cycle mixed.load_cycles mixed.multiply_cycles
+        mixed.task_us mixed.warm_share mixed.write_bytes_per_cycle vector.compute_scale
+        vector.instruction_cycles vector.issue_cycles vector.transfer_bytes_per_cycle
+    """
+
+    def removed_by_limit(self) -> tuple[int, dict[str, int]]:
+        heads = self.space.problem.heads
+        return heads, {"head buffers": max(0, heads - MAX_HEAD_SPLIT)}
+
+    def cost(self, columns: Columns) -> Times:
+        splits, rows = np.unique(columns["headSplit"], return_inverse=True)
+        return cost.time_us(self.space.chip, self.space.problem, tuple(splits.tolist()))[rows]
+
+    def breakdown(self, config: Config) -> Breakdown:
+        return cost.breakdown(self.space.chip, self.space.problem, config["headSplit"])
+
+    def simulate(self, config: Config) -> "Timeline":
+        from tiletune.kernels.paged_attention.ascend.simulation import simulate
+
+        return simulate(self.space.chip, self.space.problem, config["headSplit"])

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from tiletune.dtypes import BYTES
 from tiletune.kernels.base import Workload
-from tiletune.kernels.limits import ceil_div
+from tiletune.kernels.rounding import ceil_div
 
 MAX_HEAD_SPLIT = 32  # the kernel's buffers are laid out statically
 PAGE_ELEMENTS = 16384

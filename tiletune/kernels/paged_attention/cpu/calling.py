@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from tiletune.devices.cpu.binding import Argument, Call
 from tiletune.errors import InputError
 from tiletune.kernels.base import Workload
-from tiletune.kernels.limits import ceil_div
+from tiletune.kernels.rounding import ceil_div
 from tiletune.kernels.space import Arrays
 
 if TYPE_CHECKING:

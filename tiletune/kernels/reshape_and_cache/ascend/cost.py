@@ -9,8 +9,9 @@ import numpy as np
 
 from tiletune.devices.ascend import vector
 from tiletune.devices.ascend.chip import AscendChip
-from tiletune.kernels.limits import Times, ceil_div
+from tiletune.kernels.configs import Times
 from tiletune.kernels.reshape_and_cache.ascend.rows import Rows
+from tiletune.kernels.rounding import ceil_div
 from tiletune.kernels.space import Breakdown
 
 

@@ -11,7 +11,7 @@ from tiletune.devices.ascend.chip import AscendChip
 from tiletune.devices.ascend.vector import BLOCK_BYTES
 from tiletune.dtypes import BYTES
 from tiletune.kernels.base import Workload
-from tiletune.kernels.limits import ceil_div, round_up
+from tiletune.kernels.rounding import ceil_div, round_up
 
 _PIPELINED_FROM_TOKENS = 1000
 

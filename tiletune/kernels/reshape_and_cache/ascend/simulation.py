@@ -6,9 +6,9 @@ from tiletune.devices.ascend import vector
 from tiletune.devices.ascend.chip import AscendChip
 from tiletune.devices.ascend.cube import MemoryRates
 from tiletune.devices.ascend.simulation import Buffer, Simulation, Timeline
-from tiletune.kernels.limits import ceil_div
 from tiletune.kernels.reshape_and_cache.ascend.cost import cold_part, store_us, stored_bytes
 from tiletune.kernels.reshape_and_cache.ascend.rows import Rows
+from tiletune.kernels.rounding import ceil_div
 
 
 def simulate(chip: AscendChip, rows: Rows, tile: int, burst: int) -> Timeline:

@@ -1,7 +1,8 @@
 """The space of `num_token_tile` and `n_burst`: its limits, default and plan."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,13 +10,13 @@ from numpy.typing import NDArray
 
 from tiletune.devices.ascend.chip import AscendChip
 from tiletune.devices.ascend.vector import MAX_BURSTS
-from tiletune.errors import InputError
 from tiletune.kernels.base import Workload
-from tiletune.kernels.dim import library_config, library_dim
-from tiletune.kernels.limits import Columns, Config, Limit, Times, ceil_div, grid, take
+from tiletune.kernels.configs import Columns, Config, Times, grid, take
+from tiletune.kernels.limits import Limit
 from tiletune.kernels.reshape_and_cache.ascend import cost
 from tiletune.kernels.reshape_and_cache.ascend.rows import Rows
-from tiletune.kernels.space import Arrays, Breakdown, Space
+from tiletune.kernels.rounding import ceil_div
+from tiletune.kernels.space import Breakdown, CostModel, Space
 
 if TYPE_CHECKING:
     from tiletune.devices.ascend.simulation import Timeline
@@ -31,6 +32,10 @@ class CacheWriteSpace(Space):
         self.chip = device
         self.rows = Rows.of(workload, device)
 
+    @cached_property
+    def model(self) -> "CacheWriteModel":
+        return CacheWriteModel(self)
+
     def limits(self, c: Config | Columns) -> Iterator[Limit]:
         tile, burst, per_row = c["num_token_tile"], c["n_burst"], self.rows.ub_bytes_per_row
         yield Limit("num_token_tile", "num_token_tile", tile, ">=", 1)
@@ -43,26 +48,11 @@ class CacheWriteSpace(Space):
     def candidates(self) -> Columns:
         """Every tile up to the token count. Where those are too many, a geometric ladder of
         them, and the tiles of `contenders`."""
-        room = _MAX_CANDIDATES // self._most_rows()
+        room = _MAX_CANDIDATES // self.most_rows()
         if self.rows.tokens <= room:
-            return self._with_bursts(np.arange(1, self.rows.tokens + 1))
+            return self.with_bursts(np.arange(1, self.rows.tokens + 1))
         ladder = np.geomspace(1, self.rows.tokens, room).round().astype(np.int64)
-        return self._with_bursts(np.union1d(ladder, self._even_tiles()))
-
-    def contenders(self) -> Iterable[Columns]:
-        """Of the tiles that occupy the same cores, the one that shares the tokens evenly in one
-        round wins: any other gives its busiest core more tokens or more blocks."""
-        return [self._with_bursts(self._even_tiles())]
-
-    def removed_by_limit(self) -> tuple[int, dict[str, int]]:
-        """Of all pairs with n_burst <= num_token_tile <= num_tokens."""
-
-        def pairs_over(burst: int) -> int:
-            return math.comb(max(self.rows.tokens - burst, 0) + 1, 2)
-
-        too_many = pairs_over(MAX_BURSTS)
-        too_large = pairs_over(self._most_rows()) - too_many
-        return pairs_over(0), {"bursts in a copy": too_many, "UB": too_large}
+        return self.with_bursts(np.union1d(ladder, self.even_tiles()))
 
     def default(self) -> Config:
         """The vendor's: an even run of tokens per core, and one row per transfer."""
@@ -84,45 +74,61 @@ class CacheWriteSpace(Space):
             "ubBytes": burst * rows.ub_bytes_per_row,
         }
 
-    def cost(self, columns: Columns) -> Times:
-        return cost.time_us(self.chip, self.rows, columns["num_token_tile"], columns["n_burst"])
-
-    def breakdown(self, config: Config) -> Breakdown:
-        return cost.breakdown(self.chip, self.rows, config["num_token_tile"], config["n_burst"])
-
-    def simulate(self, config: Config) -> "Timeline":
-        from tiletune.kernels.reshape_and_cache.ascend.simulation import simulate
-
-        return simulate(self.chip, self.rows, config["num_token_tile"], config["n_burst"])
-
-    def execute(self, config: Config, inputs: Arrays) -> Arrays:
-        from tiletune.kernels.reshape_and_cache.ascend.execution import execute
-
-        return execute(self.rows, self.workload["dtype"], self.plan(config), inputs)
-
     def adapt(self, config: Config) -> Iterable[Config]:
         """The neighbour's bursts, with its tile and with an even share of these tokens."""
         tiles = min(config["num_token_tile"], self.rows.tokens), self.default()["num_token_tile"]
         return [
-            {"num_token_tile": tile, "n_burst": min(config["n_burst"], tile, self._most_rows())}
+            {"num_token_tile": tile, "n_burst": min(config["n_burst"], tile, self.most_rows())}
             for tile in dict.fromkeys(tiles)
         ]
 
-    def akg_attrs(self, config: Config) -> dict[str, Any]:
-        return {"dim": library_dim(config[name] for name in self.parameters)}
-
-    def config_from_akg(self, attrs: Mapping[str, Any]) -> Config:
-        config = library_config(attrs.get("dim", ""), self.parameters)
-        if not config:
-            raise InputError("dim has no value for num_token_tile")
-        return config | {"n_burst": config.get("n_burst", 1)}
-
-    def _most_rows(self) -> int:
+    def most_rows(self) -> int:
         return min(self.chip.ub_bytes // self.rows.ub_bytes_per_row, MAX_BURSTS, self.rows.tokens)
 
-    def _even_tiles(self) -> NDArray[np.int64]:
+    def even_tiles(self) -> NDArray[np.int64]:
         return np.unique(ceil_div(self.rows.tokens, np.arange(1, self.chip.vector_cores + 1)))
 
-    def _with_bursts(self, tiles: NDArray[np.int64]) -> Columns:
-        pairs = grid(num_token_tile=tiles, n_burst=np.arange(1, self._most_rows() + 1))
+    def with_bursts(self, tiles: NDArray[np.int64]) -> Columns:
+        pairs = grid(num_token_tile=tiles, n_burst=np.arange(1, self.most_rows() + 1))
         return take(pairs, pairs["n_burst"] <= pairs["num_token_tile"])
+
+
+class CacheWriteModel(CostModel[CacheWriteSpace]):
+    constants = """
+        clock_mhz gm_alignment_bytes gm_bytes_per_us l2_bytes l2_bytes_per_us ub_bytes
+        vector_cores vector.burst_bytes vector.contention_exponent vector.core_start_us
+        vector.gm_efficiency vector.issue_cycles vector.latency_us vector.launch_us
+        vector.transfer_bytes_per_cycle vector.warm_share
+    """
+
+    def contenders(self) -> Iterable[Columns]:
+        """Of the tiles that occupy the same cores, the one that shares the tokens evenly in one
+        round wins: any other gives its busiest core more tokens or more blocks."""
+        return [self.space.with_bursts(self.space.even_tiles())]
+
+    def removed_by_limit(self) -> tuple[int, dict[str, int]]:
+        """Of all pairs with n_burst <= num_token_tile <= num_tokens."""
+
+        def pairs_over(burst: int) -> int:
+            return math.comb(max(self.space.rows.tokens - burst, 0) + 1, 2)
+
+        too_many = pairs_over(MAX_BURSTS)
+        too_large = pairs_over(self.space.most_rows()) - too_many
+        return pairs_over(0), {"bursts in a copy": too_many, "UB": too_large}
+
+    def cost(self, columns: Columns) -> Times:
+        return cost.time_us(
+            self.space.chip, self.space.rows, columns["num_token_tile"], columns["n_burst"]
+        )
+
+    def breakdown(self, config: Config) -> Breakdown:
+        return cost.breakdown(
+            self.space.chip, self.space.rows, config["num_token_tile"], config["n_burst"]
+        )
+
+    def simulate(self, config: Config) -> "Timeline":
+        from tiletune.kernels.reshape_and_cache.ascend.simulation import simulate
+
+        return simulate(
+            self.space.chip, self.space.rows, config["num_token_tile"], config["n_burst"]
+        )

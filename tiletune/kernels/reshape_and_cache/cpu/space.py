@@ -1,6 +1,7 @@
 """The configs of cache_write.c, and the function that calls it."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,10 +12,12 @@ from tiletune import bounds
 from tiletune.devices.cpu import streaming
 from tiletune.devices.cpu.binding import Argument
 from tiletune.errors import InputError
-from tiletune.kernels.cpu import CpuSpace
-from tiletune.kernels.limits import Columns, Config, Limit, Times, ceil_div, grid
+from tiletune.kernels.configs import Columns, Config, Times, grid
+from tiletune.kernels.cpu import CpuCode, CpuSpace
+from tiletune.kernels.limits import Limit
 from tiletune.kernels.reshape_and_cache.reference import reference, sample_inputs
-from tiletune.kernels.space import Arrays
+from tiletune.kernels.rounding import ceil_div
+from tiletune.kernels.space import Arrays, CostModel
 
 if TYPE_CHECKING:
     from numpy.random import Generator
@@ -26,8 +29,14 @@ _STREAMED_ROW_BYTES = 1024  # in a shorter row, the partial lines at its ends co
 
 class CacheWriteSpace(CpuSpace):
     parameters = ("num_token_tile", "stream")
-    templates = (Path(__file__).with_name("cache_write.c"),)
-    tolerance = 0.0
+
+    @cached_property
+    def model(self) -> "CacheWriteModel":
+        return CacheWriteModel(self)
+
+    @cached_property
+    def code(self) -> "CacheWriteCode":
+        return CacheWriteCode(self)
 
     def limits(self, c: Config | Columns) -> Iterator[Limit]:
         yield Limit("range", "num_token_tile", c["num_token_tile"], ">=", 1)
@@ -50,33 +59,61 @@ class CacheWriteSpace(CpuSpace):
 
     def plan(self, config: Config) -> dict[str, Any]:
         tasks = ceil_div(self.workload["num_tokens"], config["num_token_tile"])
-        return {**config, "tasks": tasks, "threads": min(tasks, self._workers)}
+        return {**config, "tasks": tasks, "threads": min(tasks, self.workers)}
 
+    @property
+    def row_bytes(self) -> int:
+        return int(4 * self.workload["num_heads"] * self.workload["head_size"])
+
+    @property
+    def written_bytes(self) -> int:
+        return int(2 * self.workload["num_tokens"] * self.row_bytes)
+
+    @property
+    def workers(self) -> int:
+        return streaming.workers(self.device, 2 * self.written_bytes)
+
+    @property
+    def _streaming_pays(self) -> bool:
+        last_level_bytes = max(self.device.l3_bytes, self.device.l2_bytes)
+        return 4 * self.written_bytes > last_level_bytes and self.row_bytes > _STREAMED_ROW_BYTES
+
+    def _tile(self, tasks_per_thread: int) -> int:
+        tasks = 1 if self.workers == 1 else self.workers * tasks_per_thread
+        return int(ceil_div(self.workload["num_tokens"], tasks))
+
+
+class CacheWriteModel(CostModel[CacheWriteSpace]):
     def cost(self, columns: Columns) -> Times:
-        written = self._written_bytes
+        written = self.space.written_bytes
         # A cached store first reads the line it replaces. A streamed one always goes to memory.
-        cached_us = streaming.transfer_us(self.device, 3.0 * written, 2.0 * written)
-        streamed_us = streaming.transfer_us(self.device, written, 2.0 * written)
-        ends = 1 + _STREAMED_ROW_BYTES / self._row_bytes
-        streamed_us += streaming.transfer_us(self.device, written * ends, np.inf)
+        cached_us = streaming.transfer_us(self.space.device, 3.0 * written, 2.0 * written)
+        streamed_us = streaming.transfer_us(self.space.device, written, 2.0 * written)
+        ends = 1 + _STREAMED_ROW_BYTES / self.space.row_bytes
+        streamed_us += streaming.transfer_us(self.space.device, written * ends, np.inf)
         serial_us = np.where(columns["stream"], streamed_us, cached_us)
-        tasks = ceil_div(self.workload["num_tokens"], columns["num_token_tile"])
-        total_us: Times = streaming.parallel_us(serial_us, tasks, self._workers)
+        tasks = ceil_div(self.space.workload["num_tokens"], columns["num_token_tile"])
+        total_us: Times = streaming.parallel_us(serial_us, tasks, self.space.workers)
         return streaming.CALL_US + total_us
 
+
+class CacheWriteCode(CpuCode[CacheWriteSpace]):
+    templates = (Path(__file__).with_name("cache_write.c"),)
+    tolerance = 0.0
+
     def constants(self, config: Config) -> Mapping[str, int | str]:
-        tokens = self.workload["num_tokens"]
+        tokens = self.space.workload["num_tokens"]
         return {
             "NUM_TOKENS": f"INT64_C({tokens})",
-            "ROW": f"INT64_C({self._row_bytes // 4})",
+            "ROW": f"INT64_C({self.space.row_bytes // 4})",
             "SET_BITS": tokens.bit_length() + 1,
             "TOKEN_TILE": config["num_token_tile"],
             "STREAM": config["stream"],
-            "WORKERS": self._workers,
+            "WORKERS": self.space.workers,
         }
 
     def arguments(self) -> Sequence[Argument]:
-        w = self.workload
+        w = self.space.workload
         tokens, row = w["num_tokens"], (w["num_heads"], w["head_size"])
         return [
             Argument("key", (tokens, *row)),
@@ -104,7 +141,7 @@ class CacheWriteSpace(CpuSpace):
 
     def example(self, rng: "Generator") -> Arrays:
         """Only one token is skipped, so that the time is that of the whole workload."""
-        inputs = sample_inputs(self.workload)
+        inputs = sample_inputs(self.space.workload)
         pages, block_size = inputs["key_cache"].shape[:2]
         slots = inputs["slot_mapping"]
         slots[:] = rng.permutation(pages * block_size)[: len(slots)]
@@ -112,25 +149,4 @@ class CacheWriteSpace(CpuSpace):
         return inputs
 
     def expected(self, inputs: Arrays) -> Arrays:
-        return reference(self.workload, inputs)
-
-    @property
-    def _row_bytes(self) -> int:
-        return int(4 * self.workload["num_heads"] * self.workload["head_size"])
-
-    @property
-    def _written_bytes(self) -> int:
-        return int(2 * self.workload["num_tokens"] * self._row_bytes)
-
-    @property
-    def _workers(self) -> int:
-        return streaming.workers(self.device, 2 * self._written_bytes)
-
-    @property
-    def _streaming_pays(self) -> bool:
-        last_level_bytes = max(self.device.l3_bytes, self.device.l2_bytes)
-        return 4 * self._written_bytes > last_level_bytes and self._row_bytes > _STREAMED_ROW_BYTES
-
-    def _tile(self, tasks_per_thread: int) -> int:
-        tasks = 1 if self._workers == 1 else self._workers * tasks_per_thread
-        return int(ceil_div(self.workload["num_tokens"], tasks))
+        return reference(self.space.workload, inputs)

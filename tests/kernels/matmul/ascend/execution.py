@@ -2,15 +2,14 @@
 
 import numpy as np
 
-from tiletune.kernels.base import Workload
-from tiletune.kernels.limits import Config, round_up
 from tiletune.kernels.matmul import reference
 from tiletune.kernels.matmul.ascend import swizzle
-from tiletune.kernels.matmul.ascend.problem import BLOCK, Problem
-from tiletune.kernels.space import Arrays
+from tiletune.kernels.matmul.ascend.problem import BLOCK
+from tiletune.kernels.rounding import round_up
 
 
-def execute(workload: Workload, p: Problem, config: Config, inputs: Arrays) -> Arrays:
+def execute(space, config, inputs):
+    workload, p = space.workload, space.problem
     accumulator = reference.accumulator(workload)
     a, b = (matrix.astype(accumulator) for matrix in reference.operands(workload, inputs))
     # Tiles are added to the output, so one that is skipped or visited twice shows.

@@ -7,14 +7,26 @@ import numpy as np
 
 from tiletune import dtypes
 from tiletune.kernels.elementwise.ascend.axes import is_loaded
-from tiletune.kernels.elementwise.ascend.nest import Layout, Nest, downstream, piece
+from tiletune.kernels.elementwise.ascend.nest import Layout, Nest, downstream, piece, stored_name
+from tiletune.kernels.elementwise.kernel import graph_of
 from tiletune.kernels.elementwise.ops import OPS
 from tiletune.kernels.elementwise.reference import Array, apply, evaluate
 
 Window = tuple[slice, ...]
 
 
-def execute(nest: Nest, tiles: Sequence[int], inputs: Mapping[str, Array]) -> dict[str, Array]:
+def execute(space, config, inputs):
+    if len(space.tilings) == 1:
+        return _run_nest(space.tiling.nest, space.split(config)[0], inputs)
+    memory = dict(inputs)
+    for tiling in space.tilings:
+        tuned = tiling is space.tiling
+        tiles, _ = space.split(config) if tuned else tiling.default(space.device.vector_cores)
+        memory |= _run_nest(tiling.nest, tiles, memory)
+    return {out.name: memory[stored_name(out.node)] for out in graph_of(space.workload).outputs}
+
+
+def _run_nest(nest: Nest, tiles: Sequence[int], inputs: Mapping[str, Array]) -> dict[str, Array]:
     graph = nest.graph
     results = {
         output.node: dtypes.cast(

@@ -12,15 +12,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tiletune import dtypes
-from tiletune.kernels.base import Workload
+from tiletune.kernels.configs import Config
 from tiletune.kernels.elementwise.graph import Graph
 from tiletune.kernels.elementwise.reference import apply
-from tiletune.kernels.limits import Config
 from tiletune.kernels.matmul import reference
 from tiletune.kernels.space import Arrays
 
 
-def execute(workload: Workload, tail: Graph, config: Config, inputs: Arrays) -> Arrays:
+def execute(space, config, inputs):
+    workload, tail = space.workload, space.problem.tail
     accumulator = reference.accumulator(workload)
     a, b = (matrix.astype(accumulator) for matrix in reference.operands(workload, inputs))
     shape = (workload["batch"], workload["m"], workload["n"])

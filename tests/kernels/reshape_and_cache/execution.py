@@ -1,14 +1,10 @@
 """Runs a plan in NumPy as the kernel does: block by block, through a buffer."""
 
-from collections.abc import Mapping
-from typing import Any
-
 from tiletune.dtypes import BYTES
-from tiletune.kernels.reshape_and_cache.ascend.rows import Rows
-from tiletune.kernels.space import Arrays
 
 
-def execute(rows: Rows, dtype: str, plan: Mapping[str, Any], inputs: Arrays) -> Arrays:
+def execute(space, config, inputs):
+    rows, dtype, plan = space.rows, space.workload["dtype"], space.plan(config)
     caches = {name: inputs[f"{name}_cache"].copy() for name in ("key", "value")}
     width, slots = BYTES[dtype], inputs["slot_mapping"]
     for block in range(plan["blockDim"]):

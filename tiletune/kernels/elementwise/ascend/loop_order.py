@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 
 from tiletune.errors import InputError
-from tiletune.kernels.dim import polyhedral_tiles, write_dim
 from tiletune.kernels.elementwise.ascend.axes import is_loaded, is_view
 from tiletune.kernels.elementwise.ascend.nest import Layout, Nest, downstream, independent_parts
 
@@ -82,23 +81,19 @@ def unforeseeable(reason: str) -> InputError:
 
 def as_read(nest: Nest, tiles: Sequence[Any], written: Layout, read: Layout) -> list[Any]:
     """The tiles that AKG uses if they are written in one order and it reads them in another."""
-    given = dict(zip(read, _written(nest, written, tiles), strict=True))
+    given = dict(zip(read, as_written(nest, written, tiles), strict=True))
     return [np.minimum(given[loop], size) for loop, size in enumerate(nest.sizes)]
 
 
-def dim_of(nest: Nest, order: Layout, tiles: Sequence[int]) -> str:
-    return write_dim((tile, 1) for tile in _written(nest, order, tiles))
-
-
-def _written(nest: Nest, order: Layout, tiles: Sequence[Any]) -> list[Any]:
+def as_written(nest: Nest, order: Layout, tiles: Sequence[Any]) -> list[Any]:
     # AKG lays the sweeps over a row end to end in one loop, and the tile has to span them all.
     sweeps = 1 + sum(node.kind == "reduce" for node in nest.graph.nodes)
     swept = nest.reduced if nest.whole_rows else ()
     return [max(UNTILED, sweeps * nest.sizes[i]) if i in swept else tiles[i] for i in order]
 
 
-def tiles_of(nest: Nest, order: Layout, dim: object) -> list[int]:
-    given = dict(zip(order, (outer for outer, _ in polyhedral_tiles(dim)), strict=False))
+def tiles_read(nest: Nest, order: Layout, written: Sequence[int]) -> list[int]:
+    given = dict(zip(order, written, strict=False))
     return [
         min(size, given[loop] if given.get(loop, 0) > 0 else UNTILED)
         for loop, size in enumerate(nest.sizes)

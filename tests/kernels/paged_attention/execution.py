@@ -11,7 +11,8 @@ from tiletune.kernels.paged_attention.ascend.tasks import Problem
 from tiletune.kernels.space import Arrays
 
 
-def execute(problem: Problem, plan: Mapping[str, Any], inputs: Arrays) -> Arrays:
+def execute(space, config, inputs):
+    problem, plan = space.problem, space.plan(config)
     # Adding into zeros, so that a head done twice shows as plainly as one left out.
     output = np.zeros(inputs["query"].shape, dtype=np.float32)
     step = plan["headsPerMultiply"]

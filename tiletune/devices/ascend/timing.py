@@ -1,0 +1,106 @@
+"""Timing constants of Ascend cores. docs/devices.md lists the sources behind the tags.
+
+Those marked "fitted" come from benchmarks/fit_matmul.py and fit_vector.py, which start from the
+published figure named beside them.
+"""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class CubeTiming:
+    """The defaults describe Atlas A2. A device file overrides them in its `[cube]` table."""
+
+    launch_us: float = 5.2
+    """Fitted; MODELING has 5 us per matrix op."""
+    core_launch_us: float = 0.0255
+    """Added for each core that is started. Fitted; ATT has 16 to 33 cycles."""
+    transfer_us: float = 0.14
+    """Fixed cost of a load or store. Fitted; MSKPP's curves give about 0.1."""
+    multiply_cycles: float = 9.0
+    """Fixed cost of a cube instruction. DEVKIT-MM, case 8."""
+    feed_cycles: float = 47.0
+    """Fixed cost of moving its operands into L0. DEVKIT-MM, cases 0 and 1."""
+    load_bytes_per_cycle: float = 150.0
+    """One core reading aligned rows from L2. DEVKIT-MM: a request per 3.4 cycles, of 512 bytes."""
+    min_request_bytes: float = 64.0
+    """Worse alignment than this costs no more. DEVKIT-COPY: 30 GB/s a core at an odd pitch."""
+    row_issue_us: float = 0.022
+    """Cost of each row when rows have to be loaded one by one. DEVKIT-MM, cases 0 and 1."""
+    miss_bytes_per_cycle: float = 70.0
+    """A miss delays its core by a cycle per this many bytes. Gives CATLASS-DYN's 80 GB/s a core
+    for aligned rows, and DEVKIT-COPY's 44 GB/s for rows of 128 bytes."""
+    store_bytes_per_cycle: float = 256.0
+    """L0C to GM. Fitted, up to INI's rate out of L0C; MSKPP measures 116 for a lone store."""
+    unaligned_store_efficiency: float = 0.7
+    """DEVKIT-GUIDE: 32-byte alignment reaches 70% of the rate."""
+    gm_efficiency: float = 0.9
+    """Share of the chip's GM bandwidth that a matmul's loads reach. Fitted."""
+    l2_efficiency: float = 0.795
+    """The same for L2. Fitted; DEVKIT-MM sustains 3.75 of about 5 TB/s."""
+    contention_share: float = 0.05
+    """Time lost when the cores and the memory system are equally busy. Set so that the model
+    agrees best with the simulation."""
+    lockstep_share: float = 0.5
+    """How far the cores are in the same part of a load at once. Set in the same way."""
+    warm_a_share: float = 0.6
+    """An assumption about what starts in L2: A does if it is at most this share of L2, fading to
+    none of it at twice the size. 0 is a cold start. A is usually the previous kernel's output."""
+    warm_b_share: float = 0.109
+    """The same for B, which competes with other weights. Fitted to timings that use six
+    weights in turn."""
+
+
+@dataclass(frozen=True)
+class VectorTiming:
+    """The defaults describe Atlas A2. A device file overrides them in its `[vector]` table."""
+
+    launch_us: float = 1.3
+    """Fitted; a kernel on one core takes 1.2 to 1.9 us in the profiles of Ascend/msinsight."""
+    core_start_us: float = 0.03
+    """Added for each core that is started. Fitted; ATT has 16 to 33 cycles."""
+    latency_us: float = 0.1
+    """From issuing a transfer to its first byte: the intercept of MSKPP's curves."""
+    issue_cycles: float = 20.0
+    """A pipe's time per copy instruction: 128-byte tiles in DEVKIT-COPY."""
+    transfer_bytes_per_cycle: float = 64.0
+    """One core between L2 and UB, each way (INI, ub_to_l2_rate; DEVKIT-COPY reads at 68)."""
+    burst_bytes: float = 12.0
+    """Bus time lost on each burst: 128-byte rows took 1.09 times as long (DEVKIT-COPY)."""
+    instruction_cycles: float = 23.0
+    """A vector instruction's fixed cost, when the next one waits for its result (ATT)."""
+    compute_scale: float = 1.0
+    """Multiplies `CYCLES_PER_REPEAT`, so that calibration can adjust them."""
+    gm_efficiency: float = 0.84
+    """Share of the chip's read bandwidth left when reads and writes mix. Fitted."""
+    contention_exponent: float = 3.0
+    """How sharply the slower of core and memory takes over; see `kernel_us`. Chosen so that
+    tile size matters as it does in DEVKIT-ADD and VTRITON."""
+    warm_share: float = 0.0
+    """An assumption: the inputs start in L2 if together they are at most this share of it. The
+    published timings of single kernels clear L2 first."""
+
+
+@dataclass(frozen=True)
+class MixedTiming:
+    """The defaults describe Atlas A2. A device file overrides them in its `[mixed]` table."""
+
+    launch_us: float = 8.0
+    """Starting both kinds of core: 1 + 7 us with all in use (CATLASS-DYN)."""
+    task_us: float = 2.5
+    """Reading a task's block table and query, and writing its output. Fitted."""
+    handover_us: float = 0.3
+    """A store to the GM workspace, a cross-core signal and a load, at 0.1 us each (MSKPP)."""
+    load_cycles: float = 100.0
+    """Fixed cost of a load while others are in flight. A guess: half of MSKPP's latency."""
+    load_bytes_per_cycle: float = 64.0
+    """One core's loads of rows as short as a head. DEVKIT-COPY's L2 re-reads reach 68."""
+    burst_bytes: float = 138.0
+    """Memory time lost on each strided row of the cache. Fitted."""
+    multiply_cycles: float = 60.0
+    """Fixed cost of a small matrix instruction (DEVKIT-MM, 64 x 64 x 64 blocks)."""
+    write_bytes_per_cycle: float = 116.0
+    """L0C to GM: 200 GiB/s on one core (MSKPP)."""
+    warm_share: float = 0.0
+    """An assumption: a KV cache of up to this share of L2 starts there. In a running model the
+    other layers have pushed it out."""
