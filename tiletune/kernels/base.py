@@ -40,7 +40,7 @@ class Workload:
         return [f"{name}={shlex.quote(text(value))}" for name, value in given]
 
     def replace(self, **changes: object) -> "Workload":
-        return self.definition.workload({**self.fields, **changes})
+        return self.definition.workload({**self.stated_fields, **changes})
 
     @property
     def size_fields(self) -> tuple[str, ...]:

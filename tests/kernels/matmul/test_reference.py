@@ -1,6 +1,8 @@
 import numpy as np
+import pytest
 
 from tiletune import kernels
+from tiletune.errors import InputError
 from tiletune.kernels.matmul import reference
 
 
@@ -36,3 +38,35 @@ def test_layout_does_not_change_the_result():
     results = [reference.reference(w, reference.sample_inputs(w))["c"] for w in (plain, blocked)]
     assert results[0].any()
     assert np.array_equal(*results)
+
+
+def test_w8a8_scales_the_sum_with_its_bias_and_int8_weights_alone_without():
+    inputs = {"a": [[[1, 2], [3, 4]]], "b": [[[1, 0], [1, 2]]], "bias": [1, 0]}
+    inputs = {name: np.array(v) for name, v in (inputs | {"weight_scale": [0.5, 2]}).items()}
+    weights_only = workload(m=2, k=2, n=2, bias=True, weight_dtype="int8")
+    assert reference.reference(weights_only, inputs)["c"].tolist() == [[[2.5, 8], [4.5, 16]]]
+    w8a8 = workload(m=2, k=2, n=2, bias=True, dtype="int8", token_scale=True)
+    inputs["token_scale"] = np.array([[[1], [10]]])
+    assert reference.reference(w8a8, inputs)["c"].tolist() == [[[2, 8], [40, 160]]]
+
+
+def test_implied_scales_are_the_same_workload_as_stated_ones():
+    short = workload(m=1, k=2, n=3, dtype="int8", token_scale=True)
+    assert short == short.replace(weight_scale="channel", out_dtype="fp16", weight_dtype="int8")
+    assert str(short) == "matmul m=1 k=2 n=3 dtype=int8 token_scale=true"
+    assert "scale" not in workload(m=1, k=2, n=3, dtype="int8", weight_scale="none").key
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"weight_dtype": "float32"}, "weight_dtype is float32"),
+        ({"token_scale": True}, "token_scale needs dtype=int8"),
+        ({"weight_scale": "channel"}, "needs int8 weights"),
+        ({"weight_dtype": "int8", "weight_scale": "none"}, "need a weight_scale"),
+        ({"dtype": "int8", "weight_scale": "tensor", "out_dtype": "int32"}, "int8 and scales"),
+    ],
+)
+def test_types_and_scales_that_do_not_go_together(fields, message):
+    with pytest.raises(InputError, match=message):
+        workload(m=1, k=2, n=3, **fields)

@@ -60,7 +60,7 @@ def description_key(description: "Description") -> Key:
 
 def typed_key(work: Workload) -> Key | None:
     """The key of the plain kernel that a typed workload stands for, if its fields fix one."""
-    if work.kernel == "matmul" and not work.fields.get("tail"):
+    if work.kernel == "matmul" and not work.fields.get("tail") and _akg_compiles(work):
         return _matmul_key(work)
     if work.kernel == "paged_attention" and {"num_blocks", "max_blocks"} <= work.fields.keys():
         return _attention_key(work)
@@ -74,10 +74,16 @@ def on_library_path(work: Workload) -> bool:
 
 
 def why_no_key(work: Workload) -> str:
+    if work.kernel == "grouped_matmul" or (work.kernel == "matmul" and not _akg_compiles(work)):
+        return "AKG has no such kernel"
     return {
         "paged_attention": "it has no AKG key; tune it with num_blocks=... and max_blocks=...",
         "reshape_and_cache": "it has no AKG key; tune it with num_blocks=...",
     }.get(work.kernel, "it has no AKG key; tune it from its kernel description")
+
+
+def _akg_compiles(matmul: Workload) -> bool:
+    return matmul["path"] in ("library", "polyhedral") and "weight_scale" not in matmul.fields
 
 
 @lru_cache(maxsize=4096)  # every lookup needs it

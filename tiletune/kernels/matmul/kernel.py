@@ -9,14 +9,7 @@ from tiletune.files import blamed_on
 from tiletune.kernels import fields
 from tiletune.kernels.base import Kernel, Workload
 from tiletune.kernels.fields import Field, Value
-
-# The first output type of each input type is its default.
-_OUT_DTYPES = {
-    "float16": ("float16", "float32"),
-    "bfloat16": ("bfloat16", "float32"),
-    "float32": ("float32",),
-    "int8": ("int32", "float16", "bfloat16", "int8"),
-}
+from tiletune.kernels.matmul import operands
 
 
 class Matmul(Kernel):
@@ -27,17 +20,18 @@ class Matmul(Kernel):
         Field("k", fields.size, "length of the sum"),
         Field("n", fields.size, "columns of B and C"),
         Field("batch", fields.size, "independent products", 1),
-        Field("dtype", fields.dtype(*_OUT_DTYPES), "type of A and B", "float16"),
-        Field("out_dtype", fields.dtype(), "type of C (as dtype; int32 for int8)", optional=True),
+        operands.DTYPE,
+        operands.OUT_DTYPE,
+        *operands.QUANTISATION,
         Field("trans_a", fields.flag, "A is stored k x m", False),
-        Field("trans_b", fields.flag, "B is stored n x k", False),
-        Field("bias", fields.flag, "a row of n values is added", False),
+        operands.TRANS_B,
+        operands.BIAS,
         Field("a_format", fields.choice("nd", "nz"), "layout of A: nd or nz", "nd"),
-        Field("b_format", fields.choice("nd", "nz"), "layout of B: nd or nz", "nd"),
+        operands.B_FORMAT,
         Field(
             "path",
-            fields.choice("library", "polyhedral"),
-            "AKG's compile path: library or polyhedral",
+            fields.choice("library", "polyhedral", "aclnn", "catlass"),
+            "Ascend kernel: AKG's library or polyhedral, the stock aclnn, or catlass",
             "library",
         ),
         Field("tail", str, "polyhedral: fused ops, as gelu(c+row)", optional=True, sweeps=False),
@@ -74,12 +68,7 @@ class Matmul(Kernel):
 
     def complete(self, values: dict[str, Value]) -> dict[str, Value]:
         v: dict[str, Any] = values
-        allowed = _OUT_DTYPES[v["dtype"]]
-        if v.setdefault("out_dtype", allowed[0]) not in allowed:
-            raise InputError(
-                f"out_dtype {v['out_dtype']} does not go with dtype {v['dtype']}. "
-                f"Allowed: {', '.join(allowed)}"
-            )
+        operands.complete_types(v)
         for rows, columns in ("mk", "kn", "mn"):
             fields.check_elements((v["batch"], v[rows], v[columns]))
         return _with_fusion(v) if "tail" in v or "batch_rank" in v else v

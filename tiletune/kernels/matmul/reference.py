@@ -1,7 +1,8 @@
 """What a matmul computes, in plain NumPy, and inputs to try it on.
 
-Inputs are `a`, `b` and, with a bias, `bias`; the output is `c`. Matrices always have a leading
-batch axis and are given as stored: transposed if the workload says so, and blocked if NZ.
+Inputs are `a`, `b` and, if the workload has them, `bias`, `weight_scale` and `token_scale`; the
+output is `c`. Matrices always have a leading batch axis and are given as stored: transposed if
+the workload says so, and blocked if NZ.
 """
 
 from collections.abc import Mapping
@@ -21,25 +22,35 @@ _BLOCK_ROW_BYTES = 32
 
 def sample_inputs(workload: Workload, seed: int = 0) -> dict[str, Array]:
     random = np.random.default_rng(seed)
-    dtype = workload["dtype"]
 
-    def draw(*shape: int) -> Array:
+    def draw(dtype: str, *shape: int) -> Array:
         values = random.integers(-8, 9, shape) if dtype == "int8" else random.uniform(-1, 1, shape)
         return dtypes.cast(values, dtype)
 
     inputs = {}
     for name in "ab":
-        matrix = draw(workload["batch"], *_stored_shape(workload, name))
+        dtype = workload["dtype" if name == "a" else "weight_dtype"]
+        matrix = draw(dtype, workload["batch"], *_stored_shape(workload, name))
         inputs[name] = to_nz(matrix, dtype) if workload[f"{name}_format"] == "nz" else matrix
     if workload["bias"]:
-        inputs["bias"] = draw(workload["n"]).astype(accumulator(workload))
+        inputs["bias"] = draw(workload["dtype"], workload["n"]).astype(accumulator(workload))
+    if per := workload.fields.get("weight_scale"):
+        count = workload["n"] if per == "channel" else 1
+        inputs["weight_scale"] = random.uniform(0.01, 0.1, count).astype(np.float32)
+    if workload["token_scale"]:
+        rows = workload["batch"], workload["m"], 1
+        inputs["token_scale"] = random.uniform(0.5, 2, rows).astype(np.float32)
     return inputs
 
 
 def reference(workload: Workload, inputs: Mapping[str, Array]) -> dict[str, Array]:
     # float64 holds every sum of int8 products exactly, and is far faster than integer matmul.
     a, b = (matrix.astype(np.float64) for matrix in operands(workload, inputs))
-    return {"c": to_output(workload, a @ b + inputs.get("bias", 0))}
+    scale = inputs.get("weight_scale", 1) * inputs.get("token_scale", 1)
+    bias = inputs.get("bias", 0)
+    # An int32 bias is in the units of the sums, and a float one in those of the result.
+    c = (a @ b + bias) * scale if workload["dtype"] == "int8" else a @ b * scale + bias
+    return {"c": to_output(workload, c)}
 
 
 def operands(workload: Workload, inputs: Mapping[str, Array]) -> tuple[Array, Array]:
@@ -60,7 +71,7 @@ def accumulator(workload: Workload) -> str:
 
 
 def to_output(workload: Workload, sums: Array) -> Array:
-    """Sums in the output type. An int8 output saturates; its quantisation scale is taken as 1."""
+    """Sums in the output type. An int8 output saturates."""
     out_dtype = workload["out_dtype"]
     return dtypes.cast(np.clip(sums, -128, 127) if out_dtype == "int8" else sums, out_dtype)
 

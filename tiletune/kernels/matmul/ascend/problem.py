@@ -44,6 +44,11 @@ class Problem:
         self.element_bytes = dtypes.BYTES[fields["dtype"]]
         self.out_element_bytes = dtypes.BYTES[fields["out_dtype"]]
         self.k_block = 32 if self.int8 else BLOCK
+        if fields["weight_dtype"] != fields["dtype"]:
+            raise InputError(
+                f"the cube of {chip.name} multiplies operands of one type. "
+                "Use dtype=int8 for W8A8, or --device cpu for int8 weights alone"
+            )
         if not chip.bfloat16 and "bfloat16" in (fields["dtype"], fields["out_dtype"]):
             raise InputError(f"{chip.name} has no bfloat16 matmul. Use float16, or another device")
         if not chip.float32_macs_per_cycle and fields["dtype"] == "float32":
