@@ -29,6 +29,12 @@ class Matmul(Kernel):
         Field("a_format", fields.choice("nd", "nz"), "layout of A: nd or nz", "nd"),
         operands.B_FORMAT,
         Field(
+            "weights",
+            fields.choice("varying", "warm", "cold"),
+            "cpu: B is varying, or packed once and then warm (in the cache) or cold (in memory)",
+            "varying",
+        ),
+        Field(
             "path",
             fields.choice("library", "polyhedral", "aclnn", "catlass"),
             "Ascend kernel: AKG's library or polyhedral, the stock aclnn, or catlass",
