@@ -14,7 +14,7 @@ DEFAULT = "ascend910b2"
 
 
 def find(name: str, declared: Collection[str] = ()) -> Device:
-    """A built-in chip, `cpu`, a `.toml` or `.ini` file, or a name that a user's kernel declares."""
+    """A built-in chip, `cpu` or any CPU's name, a device file, or a name that a kernel declares."""
     word = name.strip().lower()
     if word.endswith(".toml"):
         return read_chip(Path(name))
@@ -26,6 +26,8 @@ def find(name: str, declared: Collection[str] = ()) -> Device:
         from tiletune.devices.cpu import host
 
         return host()
+    if cpu := _cpu(word):
+        return cpu
     try:
         return built_in(word)
     except InputError:
@@ -46,5 +48,12 @@ def named(name: str) -> Device:
     """The device that stored records are filed under, as far as this machine knows it."""
     if name in built_in_names():
         return built_in(name)
-    host = find("cpu")
-    return host if host.name == name else NamedDevice(name)
+    return _cpu(name) or NamedDevice(name)
+
+
+def _cpu(name: str) -> Device | None:
+    if not name.endswith("t"):  # spares a lookup for a chip the import
+        return None
+    from tiletune.devices.cpu import from_name
+
+    return from_name(name)

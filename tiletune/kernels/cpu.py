@@ -4,8 +4,8 @@ import math
 import os
 import re
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, suppress
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
@@ -74,6 +74,15 @@ class CpuCode(Code, Generic[S]):
     def expected(self, inputs: Arrays) -> Arrays:
         """What NumPy gives for each `out` and `inout` argument. Leaves `inputs` as they are."""
 
+    @abstractmethod
+    def array_function(self, config: Config) -> Callable[..., Any]:
+        """The compiled kernel, on NumPy arrays."""
+
+    def margins(self, inputs: Arrays) -> Arrays:
+        """For results whose terms may cancel: how far rounding alone can take each value. It is
+        asked only when `tolerance` is not met."""
+        return {}
+
     def example_sizes(self) -> Mapping[str, int]:
         """The named sizes in `example`, where they add much to the memory that it takes."""
         return {}
@@ -108,28 +117,35 @@ class CpuCode(Code, Generic[S]):
             raise InputError(
                 f"{self.space.workload.kernel} cannot be built with this config. {refusal}"
             )
+        self.space.device.check_runs_here()
         exports = "".join(export(*entry) for entry in self.entries(config).items())
-        return compiler.find().library(
-            self._code(config) + read(_PYTHON) + exports, self.space.device
-        )
+        return compiler.library(self._code(config) + read(_PYTHON) + exports, self.space.device)
 
     def compiled(self, config: Config, entry: str = "") -> Call:
         """An entry point, behind checks of type, shape, layout and overlap."""
         entry = entry or self.entry
         return bind(self.library(config), entry, self.entries(config)[entry])
 
+    def function(self, config: Config) -> Callable[..., Any]:
+        if not self.space.device.is_host:  # Its build still gives a plan.
+            return lambda *_, **__: self.space.device.check_runs_here()
+        return self.array_function(config)
+
     def runner(self, timeout_s: float) -> AbstractContextManager[Runner]:
         from tiletune.devices.cpu.worker import Worker
 
         self._check_memory()
-        self.library(self.space.default())  # A missing or broken compiler is no trial's fault.
+        self.space.device.check_measurable()
+        compiler.find()  # A missing or broken compiler is no trial's fault.
+        self.library(self.space.default())
         return Worker(self, timeout_s)
 
     def made_with(self) -> dict[str, str]:
-        try:
-            return {"source": _digest(self.templates), "compiler": compiler.find().version}
-        except TuningError:
-            return {"source": _digest(self.templates)}
+        parts = {"source": _digest(self.templates)}
+        if self.space.device.is_host:  # Another machine has a compiler of its own.
+            with suppress(TuningError):
+                parts["compiler"] = compiler.find().version
+        return parts
 
     def _code(self, config: Config) -> str:
         constants = {"LANES": self.space.device.lanes, "THREADS": self.space.device.threads}

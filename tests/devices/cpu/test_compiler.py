@@ -3,9 +3,10 @@ import shlex
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
-from tests.devices.cpu.toy import toy
+from tests.devices.cpu.toy import FINE, WRONG, toy
 from tiletune.devices.cpu import compiler, host
 from tiletune.errors import TuningError
 
@@ -65,7 +66,7 @@ def test_a_failed_build_quotes_the_compiler_and_leaves_nothing(cache):
     assert not [*cache.glob("*.so"), *cache.glob("*.tmp")]
 
 
-def test_without_a_compiler_only_compiling_fails(monkeypatch):
+def test_without_a_compiler_only_compiling_fails(monkeypatch, cache):
     space, with_one = toy(), toy().code.made_with()
     assert compiler.find().version == with_one["compiler"]
     monkeypatch.setenv("CC", "no-such-cc")
@@ -74,6 +75,16 @@ def test_without_a_compiler_only_compiling_fails(monkeypatch):
     for action in (lambda: space.code.function(space.default()), lambda: space.code.runner(5)):
         with pytest.raises(TuningError, match=r"'no-such-cc' is not found\. Install gcc"):
             action()
+
+
+def test_a_cached_kernel_needs_no_compiler(monkeypatch, cache):
+    toy().code.library({"fault": FINE})
+    monkeypatch.setenv("PATH", str(cache))
+    x, y = np.ones(3, np.float32), np.zeros(3, np.float32)
+    toy().code.function({"fault": FINE})(x, y)
+    assert y.tolist() == [2, 2, 2]
+    with pytest.raises(TuningError, match="need a C compiler"):
+        toy().code.function({"fault": WRONG})
 
 
 def test_a_cache_that_cannot_be_made_is_named(cache):

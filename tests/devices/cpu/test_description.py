@@ -3,8 +3,9 @@ import sys
 
 import pytest
 
-from tiletune.devices.cpu import host
+from tiletune.devices.cpu import description, host
 from tiletune.devices.cpu.description import from_cpuinfo, from_sysctl
+from tiletune.devices.cpu.quota import allowed_cores
 from tiletune.errors import InputError
 
 XEON = """processor\t: 0
@@ -69,3 +70,37 @@ def test_a_bad_thread_count_is_refused(monkeypatch, text):
     monkeypatch.setenv("TILETUNE_THREADS", text)
     with pytest.raises(InputError, match=r"TILETUNE_THREADS is .* from 1 to 1024"):
         host()
+
+
+V1, V2 = "cgroup cgroup rw,cpu,cpuacct", "cgroup2 cgroup2 rw"
+
+
+def v1(folder, quota_us):
+    return {f"{folder}/cpu.cfs_quota_us": quota_us, f"{folder}/cpu.cfs_period_us": 100000}
+
+
+@pytest.mark.parametrize(
+    ("group", "root", "system", "files", "cores"),
+    [
+        ("0::/", "/", V2, {"cpu.max": "250000 100000"}, 2),
+        ("0::/", "/", V2, {"cpu.max": "20000 100000"}, 1),
+        ("0::/", "/", V2, {"cpu.max": "max 100000"}, None),
+        ("0::/pod/a:b", "/", V2, {"pod/cpu.max": "3000 1000", "pod/a:b/cpu.max": "8000 1000"}, 3),
+        ("0::/job", "/", V2, {"other/cpu.max": "1000 1000"}, None),
+        ("3:cpuset:/x\n2:cpu,cpuacct:/job\n0::/", "/", V1, v1(".", -1) | v1("job", 400000), 4),
+        ("2:cpu,cpuacct:/docker/f00", "/docker/f00", V1, v1(".", 600000), 6),
+        ("2:cpu,cpuacct:/", "/docker/f00", V1, v1(".", 600000), 6),
+        ("2:cpu,cpuacct:/", "/", V1, v1(".", -1), None),
+    ],
+)
+def test_a_quota_is_found_in_the_group_or_above(tmp_path, group, root, system, files, cores):
+    mounts = f"1 0 8:1 / / rw - ext4 /dev/a rw\n2 1 0:3 {root} {tmp_path} rw shared:9 - {system}"
+    for name, text in {"cgroup": group, "mountinfo": mounts, **files}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{text}\n")
+    assert allowed_cores(str(tmp_path)) == cores
+
+
+def test_threads_stay_within_the_quota(monkeypatch):
+    monkeypatch.setattr(description, "allowed_cores", lambda: 1)
+    assert host().threads == 1

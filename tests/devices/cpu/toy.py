@@ -3,6 +3,7 @@
 import numpy as np
 
 from tests.devices.cpu.sanitizer import cpu
+from tiletune.devices.cpu import host
 from tiletune.devices.cpu.binding import Argument
 from tiletune.kernels import built_in
 from tiletune.kernels.cpu import CpuCode, CpuSpace
@@ -60,7 +61,7 @@ class ToyCode(CpuCode):
     def body(self, config):
         return BODY
 
-    def function(self, config):
+    def array_function(self, config):
         return self.compiled(config)
 
     def example(self, rng):
@@ -70,6 +71,6 @@ class ToyCode(CpuCode):
         return {"y": inputs["x"] * 2}
 
 
-def toy(threads=2):
+def toy(threads=None):
     workload = built_in("matmul").workload({"m": 1, "k": 1, "n": 1, "dtype": "float32"})
-    return Toy(workload, cpu(threads=threads))
+    return Toy(workload, cpu(threads=threads or host().threads))

@@ -32,8 +32,19 @@ class Compiler(NamedTuple):
             arguments = (*_SHARED, "-pipe", "-o", str(draft), "-x", "c", "-", "-lm")
             _run((*self.command, *FLAGS, *arguments), source)
 
-        key = digest(source, *self.command, self.version, *FLAGS, device.model, device.features)
-        return _cached(f"{key}.so", build)
+        return _cached(f"{_key(source, device)}-{digest(*self.command, self.version)}.so", build)
+
+
+def library(source: str, device: CpuDevice) -> Path:
+    """From this machine's compiler. Without one, the latest that any compiler left in the cache."""
+    try:
+        compiler = find()
+    except TuningError:
+        built = cache_folder().glob(f"{_key(source, device)}-*.so")
+        if latest := max(built, key=lambda path: path.stat().st_mtime_ns, default=None):
+            return latest
+        raise
+    return compiler.library(source, device)
 
 
 def find() -> Compiler:
@@ -49,6 +60,10 @@ def cache_folder() -> Path:
     if chosen := os.environ.get("TILETUNE_CACHE"):
         return Path(chosen).expanduser().absolute()
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "tiletune").absolute()
+
+
+def _key(source: str, device: CpuDevice) -> str:
+    return digest(source, *FLAGS, device.model, device.features)
 
 
 @cache

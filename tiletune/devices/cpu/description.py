@@ -1,13 +1,15 @@
-"""What identifies the host CPU: model, instruction set, caches and thread count."""
+"""What identifies a CPU: model, instruction set, caches and thread count."""
 
 import os
+import re
 import sys
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
 from typing import ClassVar
 
+from tiletune.devices.cpu.quota import allowed_cores
 from tiletune.errors import InputError, shown
 
 MAX_THREADS = 1024
@@ -17,6 +19,8 @@ _VECTORS = {"avx512": (16, 32), "avx2": (8, 16), "neon": (4, 32), "generic": (4,
 # Small enough for any current core. Used where the system does not tell, as in some containers.
 _ASSUMED_CACHE_BYTES = {1: 32 * 2**10, 2: 512 * 2**10, 3: 0}
 _NOISE = {"r", "tm", "cpu", "processor", "with", "radeon", "graphics"}
+_SIZE = r"-([1-9]\d{0,8}[km])"
+_NAME = rf"(?:([a-z0-9-]+)-)?({'|'.join(_VECTORS)}){_SIZE}{_SIZE}(?:{_SIZE})?-([1-9]\d{{0,3}})t"
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,8 @@ class CpuDevice:
     l2_bytes: int
     l3_bytes: int
     threads: int
+    is_host: bool = True
+    """If not, it is known by its name alone. So no default or limit may depend on `features`."""
 
     @cached_property
     def name(self) -> str:
@@ -51,17 +57,50 @@ class CpuDevice:
     def registers(self) -> int:
         return _VECTORS[self.isa][1]
 
+    def check_runs_here(self) -> None:
+        if not self.is_host:
+            raise InputError(
+                f"{self.name} is another CPU than this machine's {host().name}. Here it serves "
+                "lookups, headers and source; run and measure its kernels on that machine"
+            )
+
+    def check_measurable(self) -> None:
+        """Threads that had to share cores would give times that are false for this name."""
+        self.check_runs_here()
+        if self.threads > max(_usable_cores(), host().threads):
+            raise InputError(
+                f"{self.name} has {self.threads} threads, and this process may use only "
+                f"{_usable_cores()} of the machine's cores. Measure where it has them all"
+            )
+
 
 def host() -> CpuDevice:
     """This machine, with `TILETUNE_THREADS` threads, or one per core that the process may use."""
     return _host(_threads())
 
 
+def from_name(name: str) -> CpuDevice | None:
+    """The CPU that has this name, on any machine. None if it is no CPU's name."""
+    if not (parts := re.fullmatch(_NAME, name)):
+        return None
+    model, isa, *caches, threads = parts.groups("")
+    l1, l2, l3 = (int(size[:-1] or 0) * (2**20 if "m" in size else 2**10) for size in caches)
+    described = CpuDevice(model, isa, "", l1, l2, l3, int(threads), is_host=False)
+    if described.name != name or described.threads > MAX_THREADS:
+        return None
+    here = replace(_host(1), threads=described.threads)
+    return here if here.name == name else described
+
+
+def _usable_cores() -> int:
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    return min(cores, allowed_cores() or cores, MAX_THREADS)
+
+
 def _threads() -> int:
     text = os.environ.get("TILETUNE_THREADS", "").strip()
     if not text:
-        cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
-        return min(cores or 1, MAX_THREADS)
+        return _usable_cores()
     if not (text.isdecimal() and len(text) < 9 and 1 <= int(text) <= MAX_THREADS):
         raise InputError(
             f"TILETUNE_THREADS is {shown(text)}; it must be a whole number from 1 to {MAX_THREADS}"

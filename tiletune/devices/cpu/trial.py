@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
@@ -29,6 +30,8 @@ class Problem(Protocol):
     def example(self, rng: np.random.Generator) -> Mapping[str, NDArray[Any]]: ...
 
     def expected(self, inputs: Mapping[str, NDArray[Any]]) -> Mapping[str, NDArray[Any]]: ...
+
+    def margins(self, inputs: Mapping[str, NDArray[Any]]) -> Mapping[str, NDArray[Any]]: ...
 
 
 class Bench:
@@ -67,7 +70,15 @@ class Bench:
     def verify(self) -> None:
         for one, array in zip(self.arguments, self.arrays, strict=True):
             if one.role != "in":
-                compare(one.name, array, self.expected[one.name], self.problem.tolerance)
+                result = one.name, array, self.expected[one.name], self.problem.tolerance
+                try:
+                    compare(*result)
+                except TuningError:
+                    compare(*result, self._margins.get(one.name, 0.0))
+
+    @cached_property
+    def _margins(self) -> Mapping[str, NDArray[Any]]:
+        return self.problem.margins(self.inputs)
 
     def _time(self, call: Call) -> float:
         start = time.perf_counter()
@@ -86,13 +97,18 @@ class Bench:
         return fastest_s
 
 
-def compare(name: str, got: NDArray[Any], expected: NDArray[Any], tolerance: float) -> None:
-    """Values may differ by `tolerance` times their own size plus the mean size."""
+def compare(
+    name: str, got: NDArray[Any], expected: NDArray[Any], tolerance: float, margin: Any = 0.0
+) -> None:
+    """Values may differ by `tolerance` times their own size plus the mean size, and by `margin`."""
     if np.array_equal(got, expected):
         return
     sizes = np.abs(expected[np.isfinite(expected)], dtype=np.float64)
-    margin = tolerance * float(sizes.mean()) if sizes.size else 0.0
-    wrong = ~np.isclose(got, expected, rtol=tolerance, atol=margin, equal_nan=True)
+    margin = margin + (tolerance * float(sizes.mean()) if sizes.size else 0.0)
+    with np.errstate(invalid="ignore"):
+        close = np.isclose(got, expected, rtol=tolerance, atol=0, equal_nan=True)
+        off = np.abs(got.astype(np.float64) - expected)
+        wrong = ~(close | (np.isfinite(off) & (off <= tolerance * np.abs(expected) + margin)))
     if wrong.any():
         where = tuple(map(int, np.unravel_index(wrong.argmax(), wrong.shape)))
         raise TuningError(

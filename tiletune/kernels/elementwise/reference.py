@@ -17,6 +17,11 @@ Array = NDArray[Any]
 
 def evaluate(graph: Graph, inputs: Mapping[str, Array], seed: int = 0) -> dict[str, Array]:
     """The outputs by name. The inputs are left as they are, even those assigned to."""
+    values = node_values(graph, inputs, seed)
+    return {output.name: values[output.node].copy() for output in graph.outputs}
+
+
+def node_values(graph: Graph, inputs: Mapping[str, Array], seed: int = 0) -> list[Array]:
     values: list[Array] = []
     for node in graph.nodes:
         operands = [values[arg] for arg in node.args]
@@ -27,9 +32,9 @@ def evaluate(graph: Graph, inputs: Mapping[str, Array], seed: int = 0) -> dict[s
         elif node.kind == "random":
             value = _apply_random(node, [x.ravel() for x in operands], seed, 0, node.elements)
         else:
-            value = _move(node, operands[0])
+            value = move(node, operands[0])
         values.append(value.reshape(node.shape))
-    return {output.name: values[output.node].copy() for output in graph.outputs}
+    return values
 
 
 def evaluate_flat(
@@ -93,7 +98,7 @@ def _apply_random(node: Node, operands: Sequence[Array], seed: int, start: int, 
     return dtypes.cast(np.where(kept, scaled, 0), node.dtype)
 
 
-def _move(node: Node, x: Array) -> Array:
+def move(node: Node, x: Array) -> Array:
     match node.op:
         case "broadcast":
             return np.broadcast_to(x, node.shape)

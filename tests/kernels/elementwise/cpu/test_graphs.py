@@ -7,7 +7,8 @@ from tests.devices.cpu.sanitizer import check_against_numpy, check_sanitized, cp
 from tests.kernels.elementwise.cpu.cases import CASES, SMALL_TASKS, space_of
 from tests.kernels.elementwise.cpu.random_graphs import random_graph
 from tiletune.devices.cpu import streaming
-from tiletune.errors import InputError
+from tiletune.devices.cpu.trial import Bench
+from tiletune.errors import InputError, TuningError
 from tiletune.kernels.configs import config_at, count
 
 ISAS = ("avx512", "avx2", "neon")
@@ -127,3 +128,23 @@ def test_illegal_configs_are_refused(change, message):
 def test_what_the_cpu_cannot_run_is_refused(expr, message):
     with pytest.raises(InputError, match=message):
         space_of(expr, {"x": "16x16"})
+
+
+@pytest.mark.parametrize(
+    ("expr", "wrong_by"),
+    [
+        ("sum(layer_norm(x), axis=1)", 0.05),
+        ("mean(x - mean(x, axis=0), axis=0)", 1e-3),
+        ("sum(softmax(x), axis=1) - 1", 1e-3),
+        ("exp(log(x)) - x", 1e-4),
+        ("sqrt(abs(sin(x)**2 + cos(x)**2 - 1))", 0.01),
+    ],
+)
+def test_a_result_that_cancels_passes_but_a_wrong_one_does_not(expr, wrong_by):
+    space = space_of(expr, {"x": "67x131"})
+    bench = Bench(space.code)
+    assert space.code.compiled(space.default())(*bench.arrays) == 0
+    bench.verify()
+    bench.arrays[-1].flat[5] += wrong_by
+    with pytest.raises(TuningError, match=r"\(1 of \d+ values differ"):
+        bench.verify()

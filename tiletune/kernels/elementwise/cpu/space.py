@@ -149,7 +149,7 @@ class ElementwiseCode(CpuCode[ElementwiseSpace]):
     def arguments(self) -> Sequence[Argument]:
         return self.space.program.arguments
 
-    def function(self, config: Config) -> Callable[..., Any]:
+    def array_function(self, config: Config) -> Callable[..., Any]:
         return calling.function(
             self.space.program.operands, self.space.program.results, self.compiled(config)
         )
@@ -169,6 +169,11 @@ class ElementwiseCode(CpuCode[ElementwiseSpace]):
         from tiletune.kernels.elementwise.reference import evaluate
 
         return evaluate(self.space.program.graph, inputs)
+
+    def margins(self, inputs: Arrays) -> Arrays:
+        from tiletune.kernels.elementwise.cpu.margins import margins
+
+        return margins(self.space.program.graph, inputs)
 
 
 @lru_cache(256)

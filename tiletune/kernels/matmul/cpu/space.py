@@ -173,7 +173,7 @@ class MatmulCode(CpuCode[CpuMatmul]):
         packing = ["pack"] if method == "outer" else []
         return "\n".join(read(_TEMPLATES[name]) for name in ("tile", *packing, method, "entry"))
 
-    def function(self, config: Config) -> MatmulFunction:
+    def array_function(self, config: Config) -> MatmulFunction:
         return MatmulFunction(self, config, self.packed_shape(config))
 
     def example(self, rng: "Generator") -> Arrays:

@@ -233,7 +233,7 @@ class AttentionCode(CpuCode[AttentionSpace]):
     def arguments(self) -> Sequence[Argument]:
         return calling.arguments(self.space.workload)
 
-    def function(self, config: Config) -> Callable[..., Any]:
+    def array_function(self, config: Config) -> Callable[..., Any]:
         return calling.function(self.space.workload, self.compiled(config))
 
     def example(self, rng: "Generator") -> Arrays:
@@ -247,3 +247,7 @@ class AttentionCode(CpuCode[AttentionSpace]):
         from tiletune.kernels.paged_attention.reference import reference
 
         return {"out": reference(self.space.workload, inputs)["output"]}
+
+    def margins(self, inputs: Arrays) -> Arrays:
+        """A result is a weighted mean of the values, which may cancel."""
+        return {"out": 1e-6 * np.abs(inputs["value_cache"]).max(keepdims=True).ravel()}

@@ -123,7 +123,7 @@ class CacheWriteCode(CpuCode[CacheWriteSpace]):
             Argument("slot_mapping", (tokens,), "int32"),
         ]
 
-    def function(self, config: Config) -> Callable[..., None]:
+    def array_function(self, config: Config) -> Callable[..., None]:
         call = self.compiled(config)
 
         def reshape_and_cache(
