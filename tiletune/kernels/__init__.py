@@ -8,7 +8,14 @@ from pathlib import Path
 from tiletune.errors import unknown
 from tiletune.kernels.base import Kernel
 
-NAMES = ("matmul", "paged_attention", "reshape_and_cache", "elementwise")
+NAMES = (
+    "matmul",
+    "flash_attention",
+    "paged_attention",
+    "mla_attention",
+    "reshape_and_cache",
+    "elementwise",
+)
 """Each is a folder here whose `kernel` module defines `KERNEL`."""
 
 

@@ -61,6 +61,14 @@ def size(value: object) -> int:
     return number
 
 
+def size_or_zero(value: object) -> int:
+    """0 stands for none. Neighbours do not differ in such a field."""
+    number = integer(value)
+    if not 0 <= number <= bounds.SIZE:
+        raise InputError(f"{shown(number)} is not from 0 to {bounds.SIZE}")
+    return number
+
+
 def shape(value: object) -> Shape:
     """Sizes as `4096x1280`, a single size, or a sequence."""
     sizes = value if isinstance(value, list | tuple) else str(value).lower().split("x")

@@ -104,3 +104,18 @@ class MixedTiming:
     warm_share: float = 0.0
     """An assumption: a KV cache of up to this share of L2 starts there. In a running model the
     other layers have pushed it out."""
+    setup_us: float = 18.6
+    """What an attention kernel takes beyond `launch_us`, whatever its size. Fitted."""
+    mask_row_us: float = 0.032
+    """A vector core fetching one row of a mask. Fitted."""
+    exposed_share: float = 0.64
+    """How much of a vector core's transfers its arithmetic does not hide. Fitted."""
+    kv_head_us: float = 2.2
+    """The least time that a task spends on a KV head, however few its tokens. Fitted."""
+    lockstep_share: float = 0.5
+    """The share of a core's pause between two tasks in which the others pause too. Fitted."""
+    merge_us: float = 3.0
+    """All cores meeting before ranges are merged. CATLASS-DYN has 1 to 5 us for such a pass."""
+    latent_miss_share: float = 1.0
+    """How much of MLA's second read of the latent, as values, goes to GM. The published timings
+    pass values as a tensor of their own, and none shows what sharing the keys' pages saves."""

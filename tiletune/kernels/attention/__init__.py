@@ -1,0 +1,1 @@
+"""What the attention kernels share on Ascend: one pipeline, and the tasks of a decode step."""

@@ -1,0 +1,81 @@
+"""MLA on Ascend: CATLASS's decode kernel (examples/19_mla), with its splits left open."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+from tiletune.devices.ascend.chip import AscendChip
+from tiletune.dtypes import BYTES
+from tiletune.kernels.attention.decode import Decode
+from tiletune.kernels.attention.decode_space import SHORTEST_VENDOR_RANGE, DecodeModel, DecodeSpace
+from tiletune.kernels.attention.model import OWN_KERNEL, TILE
+from tiletune.kernels.attention.pipeline import Cache
+from tiletune.kernels.base import Workload
+from tiletune.kernels.configs import Columns, Config
+from tiletune.kernels.limits import Limit
+from tiletune.kernels.rounding import ceil_div, round_up
+
+_CHUNK = 512
+_MOST_VENDOR_RANGES = 8
+
+
+class MlaSpace(DecodeSpace):
+    about = OWN_KERNEL.format("CATLASS's MLA")
+
+    def __init__(self, workload: Workload, device: AscendChip) -> None:
+        super().__init__(workload, device)
+        f: Any = workload.fields
+        latent = f["latent_size"]
+        cache = Cache(latent + f["rope_size"], latent, f["dtype"], f["block_size"], strided=True)
+        sizes = f["num_tokens"], f["num_heads"], 1, f["context"]
+        self.step = Decode(*sizes, cache, mask=False, short_chunk=_CHUNK, long_chunk=_CHUNK)
+
+    @cached_property
+    def model(self) -> "MlaModel":
+        return MlaModel(self)
+
+    def limits(self, c: Config | Columns) -> Iterator[Limit]:
+        yield from super().limits(c)
+        # Each 128 weights are multiplied as they arrive, so L1 need not hold a chunk's.
+        yield from self.buffer_limits(round_up(c["headSplit"], 16), self.step.cache.key_size, TILE)
+
+    def head_splits(self) -> list[int]:
+        """The cube pads rows to 16, so fewer heads to a task only load the cache more often."""
+        heads = self.step.heads
+        filled = {min(heads, rows) for rows in range(16, TILE + 1, 16)}
+        return sorted(filled | {ceil_div(heads, ceil_div(heads, rows)) for rows in filled})
+
+    def default(self) -> Config:
+        """The rule of CATLASS's general kernel, for sequences of one length; with fewer heads if
+        its 128 do not fit."""
+        step, cores = self.step, self.chip.cube_cores
+        ranges = 1
+        if step.context >= 256 * cores and step.sequences <= 0.8 * cores:
+            longest = max(1, step.context // SHORTEST_VENDOR_RANGE)
+            ranges = step.ranges(min(cores // step.sequences, _MOST_VENDOR_RANGES, longest))
+        splits = (min(step.heads, rows) for rows in (128, 64, 32, 16))
+        return self.first_legal(*({"headSplit": n, "contextSplit": ranges} for n in splits))
+
+
+class MlaModel(DecodeModel):
+    constants = DecodeModel.constants + " l0a_bytes l0c_bytes l1_bytes mixed.latent_miss_share"
+
+    def cold_part(self) -> float:
+        cache = self.space.step.cache
+        missed = cache.key_size + cache.value_size * self.space.chip.mixed.latent_miss_share
+        return super().cold_part() * missed / (cache.key_size + cache.value_size)
+
+    def work(self) -> tuple[float, float]:
+        step, (operations, loaded_bytes) = self.space.step, super().work()
+        values = step.sequences * step.context * step.cache.value_size
+        return operations, loaded_bytes - values * BYTES[step.cache.dtype]
+
+    def stock_us(self) -> float:
+        """FusedInferAttentionScore, which gives spare cores ranges of at least a chunk."""
+        step, cores = self.space.step, self.space.chip.cube_cores
+        heads = min(step.heads, 2 * TILE)
+        ranges = min(cores // step.task_count(heads, 1), step.context // SHORTEST_VENDOR_RANGE)
+        return self.stock(heads, max(1, ranges), _CHUNK)
+
+
+SPACE = MlaSpace

@@ -1,0 +1,36 @@
+"""The workload of multi-head latent attention: one decode step, with its projections absorbed."""
+
+from typing import Any
+
+from tiletune.kernels import fields
+from tiletune.kernels.base import Kernel
+from tiletune.kernels.fields import Field, Value
+
+
+class MlaAttention(Kernel):
+    name = "mla_attention"
+    about = "Decode attention over a paged cache of latents that all heads share, as in DeepSeek"
+    fields = (
+        Field("num_tokens", fields.size, "sequences"),
+        Field("num_heads", fields.size, "query heads"),
+        Field("context", fields.size, "longest context, in tokens"),
+        Field("latent_size", fields.size, "values of a token's latent, both key and value", 512),
+        Field("rope_size", fields.size_or_zero, "further values of its key, with position", 64),
+        Field("block_size", fields.size, "tokens per cache page", 128),
+        Field("dtype", fields.dtype("float16", "bfloat16", "float32"), "element type", "float16"),
+    )
+    parameters = {
+        "ascend": {
+            "headSplit": "query heads in one task",
+            "contextSplit": "ranges that a context is cut into, each a task of its own",
+        },
+    }
+
+    def complete(self, values: dict[str, Value]) -> dict[str, Value]:
+        v: dict[str, Any] = values
+        for rows in ("num_heads", "context"):
+            fields.check_elements((v["num_tokens"], v[rows], v["latent_size"] + v["rope_size"]))
+        return v
+
+
+KERNEL = MlaAttention()
