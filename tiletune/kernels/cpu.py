@@ -10,33 +10,26 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
-import numpy as np
-
+from tiletune import dtypes
 from tiletune.devices import cpu
-from tiletune.devices.cpu import compiler
+from tiletune.devices.cpu import compiler, tensors
 from tiletune.devices.cpu.binding import Argument, Call, bind, export
 from tiletune.errors import InputError, TuningError
-from tiletune.kernels.base import Workload
 from tiletune.kernels.configs import Config
 from tiletune.kernels.space import Arrays, Code, Runner, Space
 
 if TYPE_CHECKING:
     from numpy.random import Generator
 
-_PRELUDE = tuple(Path(cpu.__file__).with_name(name) for name in ("threads.h", "vector.h"))
+_PRELUDE = tuple(
+    Path(cpu.__file__).with_name(name) for name in ("threads.h", "vector.h", "types.h")
+)
 _PYTHON = Path(cpu.__file__).with_name("python.h")
 _UNSAFE_IN_COMMENT = r"[^ -~]|[\\?]"  # Line ends, and what C joins lines at: \ and ??/.
 
 
 class CpuSpace(Space):
     device: cpu.CpuDevice
-
-    def __init__(self, workload: Workload, device: cpu.CpuDevice) -> None:
-        super().__init__(workload, device)
-        if (dtype := workload.fields.get("dtype", "float32")) != "float32":
-            raise InputError(
-                f"{workload.kernel} runs on the cpu in float32, not {dtype}. Give dtype=float32"
-            )
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.workload, self.device)
@@ -88,7 +81,7 @@ class CpuCode(Code, Generic[S]):
         return {}
 
     def body(self, config: Config) -> str:
-        """The C that follows the constants, threads.h and vector.h."""
+        """The C that follows the constants, threads.h, vector.h and types.h."""
         return "\n".join(read(path) for path in self.templates if path.suffix != ".py")
 
     @property
@@ -129,7 +122,7 @@ class CpuCode(Code, Generic[S]):
     def function(self, config: Config) -> Callable[..., Any]:
         if not self.space.device.is_host:  # Its build still gives a plan.
             return lambda *_, **__: self.space.device.check_runs_here()
-        return self.array_function(config)
+        return tensors.accepting(self.array_function(config))
 
     def runner(self, timeout_s: float) -> AbstractContextManager[Runner]:
         from tiletune.devices.cpu.worker import Worker
@@ -153,16 +146,16 @@ class CpuCode(Code, Generic[S]):
             f"#define {name} {int(value) if isinstance(value, bool) else value}\n"
             for name, value in {**constants, **self.constants(config)}.items()
         )
-        threads, vector = map(read, _PRELUDE)
+        threads, *vectors = map(read, _PRELUDE)
         # The macros follow the system's headers, whose own names they might otherwise replace.
         heading = "// ---- This workload and config.\n"
-        return "\n".join([threads, heading, macros, vector, self.body(config)])
+        return "\n".join([threads, heading, macros, *vectors, self.body(config)])
 
     def _check_memory(self) -> None:
         named = self.example_sizes()
         needed = sum(
             math.prod(named.get(n, 1) if isinstance(n, str) else n for n in one.shape)
-            * np.dtype(one.dtype).itemsize
+            * dtypes.BYTES[one.dtype]
             * (1 if one.role == "in" else 3)
             for one in self.arguments()
         )

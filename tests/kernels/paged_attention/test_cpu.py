@@ -11,8 +11,8 @@ from tiletune.kernels.space import Space
 FIELDS = ("num_tokens", "num_heads", "kv_heads", "head_size", "context", "block_size", "mask")
 
 
-def space_of(*values, isa=None, threads=3):
-    work = KERNEL.workload(dict(zip(FIELDS, values, strict=True), dtype="float32"))
+def space_of(*values, isa=None, threads=3, dtype="float32"):
+    work = KERNEL.workload(dict(zip(FIELDS, values, strict=True), dtype=dtype))
     return Space.of(work, cpu(isa, threads))
 
 
@@ -28,6 +28,12 @@ def space_of(*values, isa=None, threads=3):
 def test_ragged_shapes_match_numpy_under_the_sanitizer(isa, values, config, tmp_path):
     space = space_of(*values, isa=isa)
     check_sanitized(space, dict(zip(space.parameters, config, strict=True)), tmp_path)
+
+
+@pytest.mark.parametrize(("dtype", "ranges"), [("bfloat16", 3), ("float16", 1)])
+def test_16_bit_tensors_match_numpy_under_the_sanitizer(dtype, ranges, tmp_path):
+    space = space_of(3, 6, 2, 37, 131, 7, True, dtype=dtype)
+    check_sanitized(space, space.default() | {"contextSplit": ranges, "prefetch": 1}, tmp_path)
 
 
 @pytest.fixture(scope="module")

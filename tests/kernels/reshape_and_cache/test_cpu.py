@@ -10,14 +10,23 @@ from tiletune.kernels.reshape_and_cache.reference import sample_inputs
 from tiletune.kernels.space import Space
 
 
-def space_of(tokens, heads, head_size, isa=None):
+def space_of(tokens, heads, head_size, isa=None, dtype="float32"):
     sizes = {"num_tokens": tokens, "num_heads": heads, "head_size": head_size}
-    return Space.of(KERNEL.workload(sizes | {"dtype": "float32"}), cpu(isa, threads=3))
+    return Space.of(KERNEL.workload(sizes | {"dtype": dtype}), cpu(isa, threads=3))
 
 
-@pytest.mark.parametrize(("isa", "head_size"), [("avx512", 37), ("avx2", 1), ("neon", 7)])
-def test_ragged_shapes_match_numpy_under_the_sanitizer(isa, head_size, tmp_path):
-    space = space_of(67, 3, head_size, isa)
+@pytest.mark.parametrize(
+    ("isa", "head_size", "dtype"),
+    [
+        ("avx512", 37, "float32"),
+        ("avx2", 1, "float32"),
+        ("neon", 7, "float32"),
+        ("avx2", 51, "bfloat16"),
+        ("avx2", 45, "int8"),
+    ],
+)
+def test_ragged_shapes_match_numpy_under_the_sanitizer(isa, head_size, dtype, tmp_path):
+    space = space_of(67, 3, head_size, isa, dtype)
     stream = int(streaming.can_stream(space.device))
     check_sanitized(space, {"num_token_tile": 5, "stream": stream}, tmp_path)
 

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from tiletune.devices.cpu.elements import storage
 from tiletune.errors import InputError, TuningError
 
 Call = Callable[..., int]
@@ -36,7 +37,7 @@ def export(entry: str, arguments: Sequence[Argument]) -> str:
 
     def described(one: Argument) -> str:
         shape = [-1 - names.index(n) if isinstance(n, str) else n for n in one.shape]
-        facts = f'"{np.dtype(one.dtype).char}", {int(one.role != "in")}, {len(shape)}'
+        facts = f'"{storage(one.dtype).char}", {int(one.role != "in")}, {len(shape)}'
         return f"{{{facts}, (const int64_t[]){{{', '.join(map(str, shape or [0]))}}}}}"
 
     return f"TT_EXPORT({entry}, ({', '.join(values)}), {', '.join(map(described, arguments))})\n"
@@ -57,7 +58,7 @@ def bind(library: Path, entry: str, arguments: Sequence[Argument]) -> Call:
             check(arguments, arrays)
             # Nothing is wrong, so a dtype was only spelled another way, such as "<f" for "f".
             pairs = zip(arguments, arrays, strict=True)
-            status = function(*(array.view(one.dtype, np.ndarray) for one, array in pairs))
+            status = function(*(array.view(storage(one.dtype), np.ndarray) for one, array in pairs))
         if status == _REFUSED:
             raise InputError(f"{entry} cannot use these arrays as they are; pass copies of them")
         if status == _NO_MEMORY:
@@ -83,9 +84,13 @@ def check(arguments: Sequence[Argument], arrays: Sequence[Any]) -> dict[str, int
 def _check_one(argument: Argument, array: Any, sizes: dict[str, int]) -> None:
     name = argument.name
     if not isinstance(array, np.ndarray):
-        raise InputError(f"{name} is a {type(array).__name__}; it must be a NumPy array")
-    if array.dtype != argument.dtype:
-        raise InputError(f"{name} has dtype {array.dtype}; it must be {argument.dtype}")
+        raise InputError(
+            f"{name} is a {type(array).__name__}; it must be a NumPy array or a tensor"
+        )
+    if array.dtype != storage(argument.dtype):
+        found = "bfloat16 or uint16" if array.dtype == np.uint16 else array.dtype
+        bits = ", or its bits as uint16" * (argument.dtype == "bfloat16")
+        raise InputError(f"{name} has dtype {found}; it must be {argument.dtype}{bits}")
     for wanted, size in zip(argument.shape, array.shape, strict=False):
         if isinstance(wanted, str):
             sizes.setdefault(wanted, size)

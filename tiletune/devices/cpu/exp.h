@@ -4,8 +4,6 @@
 #error "this kernel relies on IEEE rounding, infinities and NaN: compile it without -ffast-math"
 #endif
 
-typedef uint32_t uvec __attribute__((vector_size(sizeof(vec))));
-
 #define INF __builtin_inff()
 // Adding this rounds a number under 2^22 to a whole one, which is left in the low bits.
 #define ROUNDER 0x1.8p23f

@@ -38,6 +38,9 @@ __attribute__((weak)) struct tt_pool tiletune_pool_v1;
 __attribute__((weak)) pthread_once_t tiletune_once_v1 = PTHREAD_ONCE_INIT;
 static struct tt_pool *const tt_pool = &tiletune_pool_v1;
 
+// A program that uses OpenMP sets this to GOMP_parallel, and its threads then do the work.
+__attribute__((weak)) void (*tiletune_openmp_v1)(void (*)(void *), void *, unsigned, unsigned);
+
 // Also runs in a forked child, which has none of its parent's threads.
 static void tt_reset(void) {
     tt_pool->ticket = 0;
@@ -48,10 +51,16 @@ static void tt_reset(void) {
     pthread_cond_init(&tt_pool->wake, NULL);
 }
 
+// OpenMP would wait there for the threads that are gone.
+static void tt_forked(void) {
+    tiletune_openmp_v1 = NULL;
+    tt_reset();
+}
+
 static void tt_start(void) {
     tt_reset();
     pthread_key_create(&tt_pool->scratch, free);
-    pthread_atfork(NULL, NULL, tt_reset);
+    pthread_atfork(NULL, NULL, tt_forked);
 }
 
 // At least `bytes`, aligned to 128, or NULL. They belong to the calling thread, which keeps them
@@ -139,12 +148,33 @@ static inline void tt_add_workers(int workers) {
     pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
+struct tt_team {
+    tt_task *task;
+    const void *context;
+    int64_t count;
+    int threads;
+    _Alignas(128) _Atomic int64_t taken;
+    _Atomic int joined;
+};
+
+static inline void tt_join(void *shared) {
+    struct tt_team *team = shared;
+    int thread = team->joined++;
+    for (int64_t index; thread < team->threads && (index = team->taken++) < team->count;)
+        team->task(team->context, index, thread);
+}
+
 // Runs task(context, index, thread) for each index below `count`, and waits for them all. Free
-// threads take the indices in rising order; `thread` is below `threads`, and 0 for the caller.
+// threads take the indices in rising order; `thread` is below `threads`.
 // A caller that finds the pool in use does its tasks alone, so no task may wait for another.
 static inline void tt_parallel(tt_task *task, const void *context, int64_t count, int threads) {
     if (threads > count) threads = (int)count;
     if (threads > 1) pthread_once(&tiletune_once_v1, tt_start);
+    if (threads > 1 && tiletune_openmp_v1) {
+        // The whole team, since OpenMP ends the threads that a smaller one leaves out.
+        tiletune_openmp_v1(tt_join, &(struct tt_team){task, context, count, threads}, 0, 0);
+        return;
+    }
     if (threads <= 1 || atomic_exchange(&tt_pool->busy, 1)) {
         for (int64_t index = 0; index < count; index++) task(context, index, 0);
         return;

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tiletune.devices.cpu.binding import Argument, Call
+from tiletune.devices.cpu.elements import storage, stored, values_of
 from tiletune.errors import TuningError
 
 _TIMING_S = 0.05
@@ -43,9 +44,9 @@ class Bench:
         self.expected = problem.expected(self.inputs)
         self.arguments = problem.arguments()
         self.arrays = [
-            self.inputs[one.name]
+            stored(self.inputs[one.name], one.dtype)
             if one.role == "in"
-            else np.empty(self.expected[one.name].shape, one.dtype)
+            else np.empty(self.expected[one.name].shape, storage(one.dtype))
             for one in self.arguments
         ]
         self.best_s = math.inf
@@ -65,12 +66,13 @@ class Bench:
             if one.role == "out":
                 array.reshape(-1).view(np.uint8).fill(_POISON)
             elif one.role == "inout":
-                array[...] = self.inputs[one.name]
+                array[...] = stored(self.inputs[one.name], one.dtype)
 
     def verify(self) -> None:
         for one, array in zip(self.arguments, self.arrays, strict=True):
             if one.role != "in":
-                result = one.name, array, self.expected[one.name], self.problem.tolerance
+                got = values_of(array, one.dtype)
+                result = one.name, got, self.expected[one.name], self.problem.tolerance
                 try:
                     compare(*result)
                 except TuningError:
@@ -103,15 +105,16 @@ def compare(
     """Values may differ by `tolerance` times their own size plus the mean size, and by `margin`."""
     if np.array_equal(got, expected):
         return
-    sizes = np.abs(expected[np.isfinite(expected)], dtype=np.float64)
+    got, expected = got.astype(np.float64), expected.astype(np.float64)
+    sizes = np.abs(expected[np.isfinite(expected)])
     margin = margin + (tolerance * float(sizes.mean()) if sizes.size else 0.0)
     with np.errstate(invalid="ignore"):
         close = np.isclose(got, expected, rtol=tolerance, atol=0, equal_nan=True)
-        off = np.abs(got.astype(np.float64) - expected)
+        off = np.abs(got - expected)
         wrong = ~(close | (np.isfinite(off) & (off <= tolerance * np.abs(expected) + margin)))
     if wrong.any():
         where = tuple(map(int, np.unravel_index(wrong.argmax(), wrong.shape)))
         raise TuningError(
-            f"wrong result: {name}{list(where)} is {got[where]}, and NumPy gives "
-            f"{expected[where]} ({wrong.sum()} of {wrong.size} values differ)"
+            f"wrong result: {name}{list(where)} is {got[where]:.9g}, and NumPy gives "
+            f"{expected[where]:.9g} ({wrong.sum()} of {wrong.size} values differ)"
         )

@@ -22,6 +22,16 @@ def test_graph_fuses_and_matches_numpy_under_the_sanitizer(name, tmp_path):
     check_sanitized(space, SMALL_TASKS, tmp_path)
 
 
+@pytest.mark.parametrize(
+    "name", ["bias gelu", "layer norm", "both axes", "scatter", "in place, transposed", "masks"]
+)
+def test_16_bit_graph_matches_numpy_under_the_sanitizer(name, tmp_path):
+    stages, expr, shapes = CASES[name]
+    space = space_of(expr, shapes | {"dtype": ("bfloat16", "float16")[len(name) % 2]})
+    assert len(space.plan(SMALL_TASKS)["stages"]) == stages
+    check_sanitized(space, SMALL_TASKS, tmp_path)
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_random_graph_matches_numpy(seed, tmp_path):
     check_sanitized(space_of(*random_graph(random.Random(seed))), SMALL_TASKS, tmp_path)
@@ -118,7 +128,7 @@ def test_illegal_configs_are_refused(change, message):
 @pytest.mark.parametrize(
     ("expr", "message"),
     [
-        ("cast(x, float16)", "float32 and bool, and a cast gives float16"),
+        ("cast(x, float64)", "float16, bool, and a cast gives float64"),
         ("x: int32; x + 1", "input x is int32"),
         ("sum(x > 0)", r"write cast\(x, float32\)"),
         ("dropout(x, 0.5)", "no random ops"),

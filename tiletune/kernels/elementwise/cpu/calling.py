@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tiletune.devices.cpu.binding import Argument, Call
+from tiletune.devices.cpu.elements import storage, stored
 from tiletune.devices.cpu.streaming import aligned_empty
 from tiletune.errors import InputError, unknown
 
@@ -27,7 +28,7 @@ def function(
         )
         for at in scalars:
             if isinstance(arrays[at], int | float | np.floating | np.integer | np.bool):
-                arrays[at] = np.array([arrays[at]], operands[at].dtype)
+                arrays[at] = stored(np.array([arrays[at]]), operands[at].dtype)
         if out is None:
             outputs = [allocate() for allocate in allocators]
         else:
@@ -44,7 +45,7 @@ def function(
 def _allocator(result: Argument) -> Callable[[], Any]:
     shape = tuple(map(int, result.shape))
     empty: Any = aligned_empty if math.prod(shape) >= _WORTH_ALIGNING else np.empty
-    return partial(empty, shape, np.dtype(result.dtype))
+    return partial(empty, shape, storage(result.dtype))
 
 
 def _bind(names: list[str], given: Sequence[Any], named: dict[str, Any]) -> list[Any]:

@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from itertools import pairwise
 
+from tiletune import dtypes
 from tiletune.kernels.elementwise.cpu import indexing
 from tiletune.kernels.elementwise.cpu.indexing import Axis, Index, axes_of, iterations
 from tiletune.kernels.elementwise.cpu.stage import Access, Buffer, Loop, Stage, Value, arranged
@@ -17,6 +18,7 @@ from tiletune.kernels.elementwise.graph import Graph, Node
 from tiletune.kernels.fields import Shape
 
 _MAX_RECOMPUTED = 8  # indices at which one tensor is computed, as under a stencil of slices
+_NEED_NO_ROUNDING = {"neg", "abs", "sign", "maximum", "minimum", "where", "max", "min"}
 
 Element = tuple[int, Index]
 """A node of the graph, at an index."""
@@ -42,6 +44,11 @@ def _fuse_last(graph: Graph, inputs: Mapping[str, Buffer], pending: list[Target]
             return _Fusion(graph, inputs, pending, units)
         except indexing.Straddle as straddle:
             units[straddle.dimension].add(straddle.unit)
+
+
+def _is_rounded(node: Node) -> bool:
+    is_narrow = node.dtype in ("float16", "bfloat16")
+    return is_narrow and node.kind in ("map", "reduce") and node.op not in _NEED_NO_ROUNDING
 
 
 class _Fusion:
@@ -77,15 +84,22 @@ class _Fusion:
         live = self._live(roots)
         values: dict[Value, int] = {}
         numbers: dict[Element, int] = {}
+        unrounded: dict[Element, int] = {}
         for element in live:
             made = self._value(element, numbers)
             if isinstance(made, Value):
                 made = values.setdefault(made, len(values))
-            numbers[element] = made
+            # Arithmetic is in float32. Storing rounds too, so a store takes the value before.
+            unrounded[element] = numbers[element] = made
+            if element in self.operands and _is_rounded(node := self.nodes[element[0]]):
+                numbers[element] = values.setdefault(Value(node.dtype, (made,)), len(values))
         self.stored = {target for target in self.pending if target[0] in roots} - self.cut_off
         stores = tuple(
-            (numbers[node, roots[node]], self._access(buffer, (node, roots[node])))
-            for node, buffer in sorted(self.stored)
+            (
+                (numbers if buffer.temporary else unrounded)[at, roots[at]],
+                self._access(buffer, (at, roots[at])),
+            )
+            for at, buffer in sorted(self.stored)
         )
         loops = tuple(Loop(axis.extent, axis in self.reduced) for axis in sorted(self.axes))
         return Stage(loops, tuple(values), stores)
@@ -170,7 +184,7 @@ class _Fusion:
         """A new value, or the number of the one that a view passes on."""
         position, node = element[0], self.nodes[element[0]]
         if node.op == "constant":
-            return Value("constant", number=float(node.value).hex())
+            return Value("constant", number=float(dtypes.cast(node.value, node.dtype)).hex())
         if element not in self.operands:
             # A reshape leaves memory as it is, so its operand's will do.
             source = node.args[0] if node.op == "reshape" else position

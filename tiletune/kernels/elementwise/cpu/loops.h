@@ -14,15 +14,30 @@
 #define WITH(lanes, copy, ...) { MAY_BE_UNUSED const int n = lanes, u = copy; __VA_ARGS__ }
 #define MAY_BE_UNUSED __attribute__((unused))
 
-typedef uint8_t bytes __attribute__((vector_size(LANES)));
-typedef uint16_t shorts __attribute__((vector_size(2 * LANES)));  // GCC widens one step at a time
-
 INLINE vec get_float32(const float *from, int64_t stride, int n) {
     if (stride == 0) return vsplat(*from);
-    if (stride == 1) return n == LANES ? vload(from) : vload_first(from, n);
+    if (stride == 1) return load_float32(from, n);
 #define GATHERED(i, unused) (i < n ? from[i * stride] : 0)
     return (vec){EACH_LANE(GATHERED, 0)};
 }
+
+INLINE shorts get_shorts(const uint16_t *from, int64_t stride, int n) {
+    if (stride == 0) return (shorts){0} + *from;
+    return stride == 1 ? load_shorts(from, n) : (shorts){EACH_LANE(GATHERED, 0)};
+}
+
+INLINE void put_shorts(uint16_t *to, int64_t stride, int n, shorts bits) {
+    if (stride > 1) {
+        UNROLL for (int i = 0; i < n; i++) to[i * stride] = bits[i];
+    } else {
+        store_shorts(to, bits, n);
+    }
+}
+
+#define get_bfloat16(from, stride, n) from_bfloat16(get_shorts(from, stride, n))
+#define get_float16(from, stride, n) from_float16(get_shorts(from, stride, n))
+#define put_bfloat16(to, stride, n, v) put_shorts(to, stride, n, to_bfloat16(v))
+#define put_float16(to, stride, n, v) put_shorts(to, stride, n, to_float16(v))
 
 INLINE vec get_bool(const uint8_t *from, int64_t stride, int n) {
     if (stride == 0) return vsplat(*from != 0);
@@ -37,10 +52,8 @@ INLINE vec get_bool(const uint8_t *from, int64_t stride, int n) {
 INLINE void put_float32(float *to, int64_t stride, int n, vec v) {
     if (stride > 1) {
         UNROLL for (int i = 0; i < n; i++) to[i * stride] = v[i];
-    } else if (n == LANES) {
-        vstore(to, v);
     } else {
-        vstore_first(to, v, n);
+        store_float32(to, v, n);
     }
 }
 
@@ -70,9 +83,8 @@ INLINE void put_bool(uint8_t *to, int64_t stride, int n, vec v) {
 }
 
 // Into L2. The address may lie past the array, so it is worked out as a number.
-INLINE void fetch(const float *at, int64_t ahead) {
-    __builtin_prefetch((const void *)((uintptr_t)at + sizeof(float) * ahead), 0, 2);
-}
+#define fetch(at, ahead) \
+    __builtin_prefetch((const void *)((uintptr_t)(at) + sizeof *(at) * (ahead)), 0, 2)
 
 // Copies up to LANES neighbouring columns of `from` to rows of `to`, `pitch` floats apart.
 INLINE void transpose(float *to, int64_t pitch, const float *from, int64_t stride, int columns,

@@ -32,6 +32,8 @@ _COMPARISONS = {
 _OPERATIONS = {
     **{op: Operation(f"v{op}({{}})", count) for op, count in _FUNCTIONS.items()},
     **{op: Operation(f"truth({{}} {sign} {{}})", 2) for op, sign in _COMPARISONS.items()},
+    "float16": Operation("rounded_float16({})", 2),
+    "bfloat16": Operation("rounded_bfloat16({})", 7),
     "neg": Operation("-{}", 1),
     "reciprocal": Operation("1 / {}", 7),
     "reciprocal_scale": Operation("reciprocal_scale({})", 8),

@@ -5,6 +5,7 @@ from functools import cached_property
 
 from tiletune.devices.cpu import CpuDevice
 from tiletune.devices.cpu.binding import Argument
+from tiletune.devices.cpu.elements import C_TYPES
 from tiletune.errors import InputError
 from tiletune.kernels.configs import Config
 from tiletune.kernels.elementwise.cpu import tiling
@@ -16,7 +17,7 @@ from tiletune.kernels.elementwise.cpu.writer import Writer, block
 from tiletune.kernels.elementwise.graph import Graph
 from tiletune.kernels.rounding import round_up
 
-_C_TYPES = {"float32": "float", "bool": "uint8_t"}
+_DTYPES = ("float32", "bfloat16", "float16", "bool")
 
 
 def check_supported(graph: Graph) -> None:
@@ -25,11 +26,11 @@ def check_supported(graph: Graph) -> None:
             raise InputError(f"the cpu has no random ops ({node.op}). Pass the values as an input")
         if node.op in ("to_nz", "from_nz"):
             raise InputError(f"the cpu has no {node.op}: NZ is a layout of Ascend chips")
-        if node.dtype not in _C_TYPES:
+        if node.dtype not in _DTYPES:
             what = f"input {node.name} is" if node.name else f"a {node.op} gives"
             counts = node.op == "cast" and graph.operands(node)[0].dtype == "bool"
             raise InputError(
-                f"elementwise runs on the cpu in float32 and bool, and {what} {node.dtype}"
+                f"elementwise runs on the cpu in {', '.join(_DTYPES)}, and {what} {node.dtype}"
                 + ". To count or add truth values, write cast(x, float32)" * counts
             )
 
@@ -82,7 +83,7 @@ class Program:
                 functions += ["", *lines]
                 launches.append(f"tt_parallel({name}, &call, {count}, {threads});")
         pointers = [
-            f"{'const ' * (one.role == 'in')}{_C_TYPES[one.dtype]} *{self.buffers[one.name].name}"
+            f"{'const ' * (one.role == 'in')}{C_TYPES[one.dtype]} *{self.buffers[one.name].name}"
             for one in self.arguments
         ]
         scratch = {buffer.name: buffer.elements for buffer in self.temporaries}

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tiletune import bounds
+from tiletune import bounds, dtypes
 from tiletune.devices import cpu
 from tiletune.devices.cpu import streaming
 from tiletune.devices.cpu.binding import Argument
@@ -159,9 +159,9 @@ class ElementwiseCode(CpuCode[ElementwiseSpace]):
         would lie within an ulp of a step, as in exp(x) > y, and fail a correct kernel."""
 
         def sample(node: Node) -> NDArray[Any]:
-            levels = rng.uniform(0.25, 2, _LEVELS).astype(np.float32)
+            levels = rng.uniform(0.25, 2, _LEVELS)
             choices = levels > np.median(levels) if node.dtype == "bool" else levels
-            return rng.choice(choices, node.shape)
+            return rng.choice(dtypes.cast(choices, node.dtype), node.shape)
 
         return {node.name: sample(node) for node in self.space.program.graph.inputs}
 

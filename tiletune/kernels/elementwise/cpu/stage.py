@@ -25,7 +25,7 @@ class Access(NamedTuple):
 
 class Value(NamedTuple):
     op: str
-    """`load`, `constant`, or a map or reduce op of the graph."""
+    """`load`, `constant`, a map or reduce op of the graph, or a 16-bit type to round to."""
     args: tuple[int, ...] = ()
     access: Access | None = None
     number: str = ""

@@ -12,7 +12,7 @@ from tiletune.kernels.elementwise.cpu.stage import Access
 from tiletune.kernels.elementwise.cpu.tiling import LINE, Tiling, streamable, tiling
 from tiletune.kernels.rounding import ceil_div, round_up
 
-_AHEAD = 1024  # floats
+_AHEAD = 1024  # elements
 _SUMMED_BLOCK = 4096
 _MAX_BATCH = 16
 _MAX_TRANSPOSED = 8192
@@ -253,12 +253,12 @@ class Writer:
             f"{0 if access in later else self._ahead(access, len(together))});"
             for access in dict.fromkeys(filter(None, loads + stores))
             if access.strides[-1] == 1
-            and access.buffer.dtype == "float32"
+            and access.buffer.dtype != "bool"
             and not streaming.in_l2(self.device, 8 * self.stage.touched(access))
         ]
 
     def _ahead(self, access: Access, passes: int) -> int:
-        """Floats to the same place in the next row, or in one far enough on if rows are short."""
+        """Elements to the same place in the next row, or in one far enough on if rows are short."""
         by_row = passes > 1 and self.passes.by_rows
         outer = self._outer(access, False if by_row else self.passes.depth > 1)
         if not outer or (not by_row and self.tiling.width >= 4 * _AHEAD):

@@ -39,6 +39,8 @@ class CpuMatmul(CpuSpace):
         for name in ("a_format", "b_format"):
             if workload[name] != "nd":
                 raise InputError(f"{name}={workload[name]} is an Ascend layout; the cpu needs nd")
+        if workload["weight_dtype"] != "float32":
+            raise InputError("matmul runs on the cpu in float32. Give dtype=float32")
         self.problem = Problem.of(workload)
 
     @property

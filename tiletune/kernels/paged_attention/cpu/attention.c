@@ -8,6 +8,8 @@
 #define BAD_LENGTH 1
 #define BAD_PAGE 2
 
+typedef ELEMENT element;
+
 #define GROUP (NUM_HEADS / KV_HEADS)
 #define HEAD_TASKS CEIL_DIV(NUM_HEADS, HEAD_SPLIT)
 #define VECTORS CEIL_DIV(HEAD_SIZE, LANES)  // in one head
@@ -18,7 +20,7 @@
 #define TOKENS MIN(ACCUMULATORS / WIDTH, 4)  // scored together; more would collide in L1
 #define TOTALS MIN(TOKENS * WIDTH, LANES)    // scores that one vector yields
 #define STRIP MIN(VECTORS, ACCUMULATORS / QUERIES)  // vectors of output summed together
-#define LINE 16  // floats in a cache line
+#define LINE (int)(64 / sizeof(element))  // in a cache line
 #define LOCALITY (PREFETCH == 1 ? 3 : 2)  // as __builtin_prefetch names L1 and L2
 
 union scores {
@@ -37,22 +39,29 @@ struct bundle {
 
 // What one range of the context gives for one head.
 struct part {
-    float top, weight, sum[HEAD_SIZE];
+    float top, weight, sum[VECTORS * LANES];
 };
 
 struct call {
-    const float *query, *key_cache, *value_cache, *mask;
+    const element *query, *key_cache, *value_cache, *mask;
     const int32_t *block_table, *context_lens;
-    float *output;
+    element *output;
     int64_t table_width;
     struct bundle *bundles;
     struct part *parts;
 };
 
-INLINE vec load_head(const float *head, int64_t v) {
-    if (HEAD_SIZE % LANES && v == VECTORS - 1)
-        return vload_first(head + v * LANES, HEAD_SIZE % LANES);
-    return vload(head + v * LANES);
+// Vector v of a head.
+#define IS_PARTIAL(v) (HEAD_SIZE % LANES && (v) == VECTORS - 1)
+
+INLINE vec load_head(const element *head, int64_t v) {
+    if (IS_PARTIAL(v)) return FOR_TYPE(load, DTYPE)(head + v * LANES, HEAD_SIZE % LANES);
+    return FOR_TYPE(load, DTYPE)(head + v * LANES, LANES);
+}
+
+INLINE void store_head(element *head, int64_t v, vec values) {
+    if (IS_PARTIAL(v)) FOR_TYPE(store, DTYPE)(head + v * LANES, values, HEAD_SIZE % LANES);
+    else FOR_TYPE(store, DTYPE)(head + v * LANES, values, LANES);
 }
 
 // Combines the lanes that belong to the same query.
@@ -87,18 +96,18 @@ INLINE vec totals(vec v[TOTALS]) {
 // Walks the rows of the next tile, in address order, while this one is computed.
 // The hardware cannot guess where the next page lies, and falls behind on interleaved rows.
 struct lookahead {
-    const float *const *row, *const *rows_end;
-    int64_t floats;  // of each row
-    const float *at, *end;
+    const element *const *row, *const *rows_end;
+    int64_t elements;  // of each row
+    const element *at, *end;
 };
 
 INLINE void fetch(struct lookahead *ahead, int lines) {
     if (!PREFETCH) return;
     if (ahead->at >= ahead->end) {
         if (ahead->row == ahead->rows_end) return;
-        const float *start = *ahead->row++;
+        const element *start = *ahead->row++;
         if (start != ahead->end) ahead->at = start;
-        ahead->end = start + ahead->floats;
+        ahead->end = start + ahead->elements;
         if (HEAD_TASKS > 1) __builtin_prefetch(ahead->end - 1, 0, LOCALITY);  // rows straddle lines
     }
     UNROLL for (int i = 0; i < lines; i++) __builtin_prefetch(ahead->at + i * LINE, 0, LOCALITY);
@@ -106,7 +115,7 @@ INLINE void fetch(struct lookahead *ahead, int lines) {
 }
 
 // Scores the TOKENS rows from `first` on.
-INLINE void score(struct bundle *b, const float *const *keys, int first, struct lookahead *ahead) {
+INLINE void score(struct bundle *b, const element *const *keys, int first, struct lookahead *ahead) {
     vec dots[TOKENS * WIDTH];
     UNROLL for (int i = 0; i < TOKENS * WIDTH; i++) dots[i] = vsplat(0);
     for (int64_t v = 0; v < VECTORS; v++) {
@@ -139,7 +148,7 @@ __attribute__((noinline)) static void soften(struct bundle *b, const vec *bias) 
     b->top = top;
 }
 
-INLINE void weigh_strip(struct bundle *b, const float *const *values, int from, int to,
+INLINE void weigh_strip(struct bundle *b, const element *const *values, int from, int to,
                         int64_t first, int vectors, struct lookahead *ahead) {
     vec sum[STRIP][QUERIES];
     UNROLL for (int v = 0; v < vectors; v++)
@@ -155,7 +164,7 @@ INLINE void weigh_strip(struct bundle *b, const float *const *values, int from, 
         UNROLL for (int q = 0; q < QUERIES; q++) b->sum[first + v][q] = sum[v][q];
 }
 
-INLINE void weigh(struct bundle *b, const float *const *values, int from, int to,
+INLINE void weigh(struct bundle *b, const element *const *values, int from, int to,
                   struct lookahead *ahead) {
     enum { REST = VECTORS % STRIP };
     for (int64_t first = 0; first < VECTORS - REST; first += STRIP)
@@ -164,7 +173,7 @@ INLINE void weigh(struct bundle *b, const float *const *values, int from, int to
 }
 
 // Finds `count` rows of a cache from `token` on. Rows past `end` repeat the last one.
-INLINE void find_rows(const float **rows, int count, const float *cache, const int32_t *pages,
+INLINE void find_rows(const element **rows, int count, const element *cache, const int32_t *pages,
                       int64_t token, int64_t end) {
     for (int t = 0; t < count; t++) {
         uint64_t at = MIN(token + t, end - 1);
@@ -176,20 +185,22 @@ INLINE void find_rows(const float **rows, int count, const float *cache, const i
 static void attend(const struct call *call, int64_t sequence, int64_t start, int64_t end,
                    struct bundle *bundles, struct bundle *last) {
     const int32_t *pages = call->block_table + sequence * call->table_width;
-    int64_t column = bundles->first_head / GROUP * HEAD_SIZE, floats = last->offset + HEAD_SIZE;
+    int64_t column = bundles->first_head / GROUP * HEAD_SIZE, width = last->offset + HEAD_SIZE;
     for (int64_t token = start; token < end; token += CHUNK) {
         int tokens = MIN(CHUNK, end - token), rows = ROUND_UP(tokens, TOKEN_TILE);
         // In the order of reading: the chunk's keys, its values, and the next chunk's first keys.
-        const float *keys[2 * CHUNK + TOKEN_TILE], **values = keys + rows, **next = values + rows;
+        const element *keys[2 * CHUNK + TOKEN_TILE], **values = keys + rows, **next = values + rows;
         find_rows(keys, rows, call->key_cache + column, pages, token, end);
         find_rows(values, rows, call->value_cache + column, pages, token, end);
         find_rows(next, TOKEN_TILE, call->key_cache + column, pages, token + CHUNK, end);
         union scores bias = {0};
         for (int t = MASK ? 0 : tokens; t < CHUNK; t++) {
-            float added = t < tokens ? call->mask[sequence * CONTEXT + token + t] : -INF;
+            float added = -INF;
+            if (t < tokens)
+                added = FOR_TYPE(load, DTYPE)(call->mask + sequence * CONTEXT + token + t, 1)[0];
             UNROLL for (int q = 0; q < WIDTH; q++) bias.of[t][q] = added;
         }
-        struct lookahead ahead = {keys + TOKEN_TILE, next + TOKEN_TILE, floats};
+        struct lookahead ahead = {keys + TOKEN_TILE, next + TOKEN_TILE, width};
         for (int from = 0; from < tokens; from += TOKEN_TILE)
             for (struct bundle *b = bundles; b <= last; b++)
                 for (int t = from; t < from + TOKEN_TILE; t += TOKENS) score(b, keys, t, &ahead);
@@ -201,7 +212,7 @@ static void attend(const struct call *call, int64_t sequence, int64_t start, int
 }
 
 // Gives the heads from `head` up to `end` to bundles, and returns the last of those.
-static struct bundle *bundle_up(struct bundle *b, const float *query, int64_t head, int64_t end) {
+static struct bundle *bundle_up(struct bundle *b, const element *query, int64_t head, int64_t end) {
     for (int64_t first_group = head / GROUP;; b++) {
         memset(b, 0, sizeof *b);
         b->first_head = head;
@@ -213,13 +224,6 @@ static struct bundle *bundle_up(struct bundle *b, const float *query, int64_t he
                 b->query[v][q] = load_head(query + head * HEAD_SIZE, v) * SCALE;
         if (head == end) return b;
     }
-}
-
-INLINE void store_head(float *head, int64_t v, vec values) {
-    if (HEAD_SIZE % LANES && v == VECTORS - 1)
-        vstore_first(head + v * LANES, values, HEAD_SIZE % LANES);
-    else
-        vstore(head + v * LANES, values);
 }
 
 // A sequence with no visible token gives zeros.
@@ -239,13 +243,14 @@ static void task(const void *context, int64_t index, int thread) {
         ACROSS_TOKENS(b->weight, vadd);
         for (int q = 0; q < b->heads; q++) {
             int64_t row = sequence * NUM_HEADS + b->first_head + q;
-            float *to = call->output + row * HEAD_SIZE, factor = share(b->weight[q]);
             if (CONTEXT_SPLIT > 1) {
                 struct part *part = call->parts + row * CONTEXT_SPLIT + range;
                 part->top = b->top[q], part->weight = b->weight[q];
-                to = part->sum, factor = 1;
+                for (int64_t v = 0; v < VECTORS; v++) vstore(part->sum + v * LANES, b->sum[v][q]);
+            } else {
+                for (int64_t v = 0; v < VECTORS; v++)
+                    store_head(call->output + row * HEAD_SIZE, v, b->sum[v][q] * share(b->weight[q]));
             }
-            for (int64_t v = 0; v < VECTORS; v++) store_head(to, v, b->sum[v][q] * factor);
         }
     }
 }
@@ -263,7 +268,7 @@ static void merge(const void *context, int64_t sequence, int thread) {
         }
         for (int64_t v = 0; v < VECTORS; v++) {
             vec sum = {0};
-            for (int i = 0; i < CONTEXT_SPLIT; i++) sum += load_head(parts[i].sum, v) * shrink[i];
+            for (int i = 0; i < CONTEXT_SPLIT; i++) sum += vload(parts[i].sum + v * LANES) * shrink[i];
             store_head(call->output + row * HEAD_SIZE, v, sum * share(weight));
         }
     }
@@ -282,12 +287,13 @@ static int check_indices(const struct call *call, int64_t pages) {
 }
 
 // Returns 0, or else BAD_LENGTH, BAD_PAGE or TT_NO_MEMORY with the output untouched.
-int tiletune_paged_attention(const float *query, const float *key_cache, const float *value_cache,
-                             const int32_t *block_table, const int32_t *context_lens,
+int tiletune_paged_attention(const element *query, const element *key_cache,
+                             const element *value_cache, const int32_t *block_table,
+                             const int32_t *context_lens,
 #if MASK
-                             const float *mask,
+                             const element *mask,
 #endif
-                             float *output, int64_t pages, int64_t table_width) {
+                             element *output, int64_t pages, int64_t table_width) {
     struct call call = {query, key_cache, value_cache, NULL, block_table, context_lens,
                         output, table_width};
 #if MASK

@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tiletune import dtypes
 from tiletune.devices.cpu.binding import Argument, Call
+from tiletune.devices.cpu.elements import storage
 from tiletune.errors import InputError
 from tiletune.kernels.base import Workload
 from tiletune.kernels.rounding import ceil_div
@@ -20,22 +22,23 @@ _BAD_LENGTH = 1  # as in attention.c
 
 
 def arguments(work: Workload) -> list[Argument]:
-    tokens = work["num_tokens"]
+    tokens, dtype = work["num_tokens"], work["dtype"]
     heads = (tokens, work["num_heads"], work["head_size"])
     cache = ("pages", work["block_size"], work["kv_heads"], work["head_size"])
     return [
-        Argument("query", heads),
-        Argument("key_cache", cache),
-        Argument("value_cache", cache),
+        Argument("query", heads, dtype),
+        Argument("key_cache", cache, dtype),
+        Argument("value_cache", cache, dtype),
         Argument("block_table", (tokens, "table_width"), "int32"),
         Argument("context_lens", (tokens,), "int32"),
-        *([Argument("mask", (tokens, work["context"]))] if work["mask"] else []),
-        Argument("out", heads, role="out"),
+        *([Argument("mask", (tokens, work["context"]), dtype)] if work["mask"] else []),
+        Argument("out", heads, dtype, "out"),
     ]
 
 
 def function(work: Workload, call: Call) -> Callable[..., Array]:
     shape, masked = (work["num_tokens"], work["num_heads"], work["head_size"]), work["mask"]
+    held = storage(work["dtype"])
 
     def paged_attention(
         query: Array,
@@ -52,7 +55,7 @@ def function(work: Workload, call: Call) -> Callable[..., Array]:
             need = "needs a mask" if masked else "takes no mask"
             raise InputError(f"this kernel was built with mask={str(masked).lower()}, and {need}")
         if out is None:
-            out = np.empty(shape, np.float32)
+            out = np.empty(shape, held)
         masks = (mask,) if masked else ()
         status = call(query, key_cache, value_cache, block_table, context_lens, *masks, out)
         if status == _BAD_LENGTH:
@@ -74,11 +77,11 @@ def example(work: Workload, rng: "Generator") -> Arrays:
     }
     inputs["context_lens"][1:2] = max(1, context - 3)
     for one in arguments(work):
-        if one.role == "in" and one.dtype == "float32":
+        if one.role == "in" and one.dtype != "int32":
             values = rng.random([pages if isinstance(n, str) else n for n in one.shape], np.float32)
             values -= 0.5
             values *= 4
-            inputs[one.name] = values
+            inputs[one.name] = values if one.dtype == "float32" else dtypes.cast(values, one.dtype)
     return inputs
 
 

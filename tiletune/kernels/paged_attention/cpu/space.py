@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tiletune import dtypes
 from tiletune.devices import cpu
 from tiletune.devices.cpu import streaming
 from tiletune.devices.cpu.binding import Argument
+from tiletune.devices.cpu.elements import C_TYPES
 from tiletune.kernels.configs import Columns, Config, Times, grid
 from tiletune.kernels.cpu import CpuCode, CpuSpace
 from tiletune.kernels.limits import Limit
@@ -27,6 +29,7 @@ _MAX_CONTEXT_SPLIT = 1024
 _SHORTEST_RANGE = 64  # tokens; below it, starting and merging a range outweigh its work
 _LOOKAHEAD_BYTES = 12 * 2**10  # in flight, to cover the latency of memory; measured on Zen 5
 _EXP_INSTRUCTIONS = 18
+_ULPS = {"float32": 2**-23, "float16": 2**-10, "bfloat16": 2**-7}
 
 
 class AttentionSpace(CpuSpace):
@@ -115,6 +118,10 @@ class AttentionSpace(CpuSpace):
     def group(self) -> int:
         return int(self.workload["num_heads"] // self.workload["kv_heads"])
 
+    @property
+    def element_bytes(self) -> int:
+        return dtypes.BYTES[self.workload["dtype"]]
+
     @cached_property
     def cache_bytes(self) -> int:
         w = self.workload
@@ -122,7 +129,7 @@ class AttentionSpace(CpuSpace):
 
     @cached_property
     def workers(self) -> int:
-        multiplies = self.cache_bytes / 4 * self.group / self.device.lanes
+        multiplies = self.cache_bytes / self.element_bytes * self.group / self.device.lanes
         return streaming.workers(self.device, self.cache_bytes, multiplies)
 
     @property
@@ -140,7 +147,7 @@ class AttentionSpace(CpuSpace):
 
     def row_bytes(self, head_split: Any) -> Any:
         """Of one token's keys, for the heads of one task."""
-        return 4 * self.workload["head_size"] * ceil_div(head_split, self.group)
+        return self.element_bytes * self.workload["head_size"] * ceil_div(head_split, self.group)
 
     def _head_split(self) -> int:
         """Whole rows stream best, unless they crowd L2 or leave threads idle."""
@@ -217,6 +224,8 @@ class AttentionCode(CpuCode[AttentionSpace]):
         groups = ceil_div(head_split, self.space.group) + 1
         return {
             **{name.upper(): f"INT64_C({self.space.workload[name]})" for name in sizes},
+            "DTYPE": self.space.workload["dtype"],
+            "ELEMENT": C_TYPES[self.space.workload["dtype"]],
             "MASK": self.space.workload["mask"],
             "SCALE": f"{1 / math.sqrt(self.space.workload['head_size'])!r}f",
             "HEAD_SPLIT": head_split,
@@ -249,5 +258,8 @@ class AttentionCode(CpuCode[AttentionSpace]):
         return {"out": reference(self.space.workload, inputs)["output"]}
 
     def margins(self, inputs: Arrays) -> Arrays:
-        """A result is a weighted mean of the values, which may cancel."""
-        return {"out": 1e-6 * np.abs(inputs["value_cache"]).max(keepdims=True).ravel()}
+        """A result is a weighted mean of the values, which may cancel. It may also round the
+        other way, by an ulp of its type."""
+        terms = 1e-6 * float(np.abs(inputs["value_cache"]).max())
+        ulp = _ULPS[self.space.workload["dtype"]]
+        return {"out": terms + ulp * np.abs(self.expected(inputs)["out"], dtype=np.float64)}

@@ -1,11 +1,13 @@
-// ---- Copies each token's key and value to its slot. A task is TOKEN_TILE tokens.
+// ---- Copies each token's key and value to its slot, ROW bytes each. A task is TOKEN_TILE tokens.
 
 #define BAD_SLOT 1
-#define LINE 16  // floats in a cache line
+#define LINE 64  // bytes in a cache line
+
+typedef ELEMENT element;
 
 struct call {
-    const float *key, *value;
-    float *key_cache, *value_cache;
+    const char *key, *value;
+    char *key_cache, *value_cache;
     const int32_t *slots;
 };
 
@@ -13,24 +15,27 @@ struct call {
 // Stores that bypass the caches spare reading the old contents, but must fill whole lines.
 typedef float quad __attribute__((vector_size(16), may_alias));
 
-static void copy_row(float *to, const float *from) {
-    int64_t at = MIN(ROW, (int64_t)(-(uintptr_t)to / sizeof(float) % LINE));
-    memcpy(to, from, sizeof(float) * at);
+static void copy_row(char *to, const char *from) {
+    int64_t at = MIN(ROW, (int64_t)(-(uintptr_t)to % LINE));
+    memcpy(to, from, at);
     for (; at + LINE <= ROW; at += LINE)
-        UNROLL for (int i = 0; i < LINE; i += 4) {
+        UNROLL for (int i = 0; i < LINE; i += sizeof(quad)) {
             quad values;
             memcpy(&values, from + at + i, sizeof values);
             __asm__("movntps %1, %0" : "=m"(*(quad *)(to + at + i)) : "x"(values));
         }
-    memcpy(to + at, from + at, sizeof(float) * (ROW - at));
+    memcpy(to + at, from + at, ROW - at);
 }
 
 INLINE void finish_copies(void) { __asm__ volatile("sfence" ::: "memory"); }
 #else
-static void copy_row(float *to, const float *from) {
-    for (int64_t at = 0; at + LANES <= ROW; at += LANES) vstore(to + at, vload(from + at));
-    int64_t whole = ROW - ROW % LANES;
-    if (whole < ROW) vstore_first(to + whole, vload_first(from + whole, ROW % LANES), ROW % LANES);
+typedef char piece __attribute__((vector_size(sizeof(vec)), aligned(1), may_alias));
+
+static void copy_row(char *to, const char *from) {
+    int64_t whole = ROW - ROW % sizeof(piece);
+    for (int64_t at = 0; at < whole; at += sizeof(piece))
+        *(piece *)(to + at) = *(const piece *)(from + at);
+    memcpy(to + whole, from + whole, ROW - whole);
 }
 
 INLINE void finish_copies(void) {}
@@ -65,15 +70,16 @@ static void keep_last(int32_t *kept, const int32_t *slots, int32_t *seen) {
 
 // Skips negative slots. Of tokens with the same slot, the last wins.
 // Returns 0, or else BAD_SLOT or TT_NO_MEMORY with the caches untouched.
-int tiletune_reshape_and_cache(const float *key, const float *value, float *key_cache,
-                               float *value_cache, const int32_t *slot_mapping, int64_t pages,
+int tiletune_reshape_and_cache(const element *key, const element *value, element *key_cache,
+                               element *value_cache, const int32_t *slot_mapping, int64_t pages,
                                int64_t block_size) {
     for (int64_t token = 0; token < NUM_TOKENS; token++)
         if (slot_mapping[token] >= pages * block_size) return BAD_SLOT;
     int32_t *slots = tt_scratch(sizeof *slots * (NUM_TOKENS + (INT64_C(1) << SET_BITS)));
     if (!slots) return TT_NO_MEMORY;
     keep_last(slots, slot_mapping, slots + NUM_TOKENS);
-    struct call call = {key, value, key_cache, value_cache, slots};
+    struct call call = {(const char *)key, (const char *)value, (char *)key_cache,
+                        (char *)value_cache, slots};
     tt_parallel(task, &call, CEIL_DIV(NUM_TOKENS, TOKEN_TILE), WORKERS);
     return 0;
 }

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tiletune import bounds
+from tiletune import bounds, dtypes
 from tiletune.devices.cpu import streaming
 from tiletune.devices.cpu.binding import Argument
+from tiletune.devices.cpu.elements import C_TYPES
 from tiletune.errors import InputError
 from tiletune.kernels.configs import Columns, Config, Times, grid
 from tiletune.kernels.cpu import CpuCode, CpuSpace
@@ -63,7 +64,8 @@ class CacheWriteSpace(CpuSpace):
 
     @property
     def row_bytes(self) -> int:
-        return int(4 * self.workload["num_heads"] * self.workload["head_size"])
+        w = self.workload
+        return int(dtypes.BYTES[w["dtype"]] * w["num_heads"] * w["head_size"])
 
     @property
     def written_bytes(self) -> int:
@@ -105,7 +107,8 @@ class CacheWriteCode(CpuCode[CacheWriteSpace]):
         tokens = self.space.workload["num_tokens"]
         return {
             "NUM_TOKENS": f"INT64_C({tokens})",
-            "ROW": f"INT64_C({self.space.row_bytes // 4})",
+            "ELEMENT": C_TYPES[self.space.workload["dtype"]],
+            "ROW": f"INT64_C({self.space.row_bytes})",
             "SET_BITS": tokens.bit_length() + 1,
             "TOKEN_TILE": config["num_token_tile"],
             "STREAM": config["stream"],
@@ -116,10 +119,10 @@ class CacheWriteCode(CpuCode[CacheWriteSpace]):
         w = self.space.workload
         tokens, row = w["num_tokens"], (w["num_heads"], w["head_size"])
         return [
-            Argument("key", (tokens, *row)),
-            Argument("value", (tokens, *row)),
-            Argument("key_cache", ("pages", "block_size", *row), role="inout"),
-            Argument("value_cache", ("pages", "block_size", *row), role="inout"),
+            Argument("key", (tokens, *row), w["dtype"]),
+            Argument("value", (tokens, *row), w["dtype"]),
+            Argument("key_cache", ("pages", "block_size", *row), w["dtype"], "inout"),
+            Argument("value_cache", ("pages", "block_size", *row), w["dtype"], "inout"),
             Argument("slot_mapping", (tokens,), "int32"),
         ]
 

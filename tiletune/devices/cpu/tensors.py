@@ -1,0 +1,98 @@
+"""Lets a kernel on NumPy arrays take PyTorch's tensors and ml_dtypes' bfloat16, without a copy.
+
+Neither package is imported here: a caller who has such an array has imported it.
+"""
+
+import ctypes
+import sys
+from collections.abc import Callable
+from functools import cache, wraps
+from typing import Any
+
+import numpy as np
+
+from tiletune.errors import InputError
+
+
+def accepting(function: Callable[..., Any]) -> Callable[..., Any]:
+    """New results are of the kind of array that came in."""
+
+    @wraps(function)
+    def call(*given: Any, **named: Any) -> Any:
+        if all(map(_is_plain, given)) and all(map(_is_plain, named.values())):
+            return function(*given, **named)
+        views = _Views()
+        arguments = {name: views.of(value) for name, value in named.items()}
+        return views.back(function(*map(views.of, given), **arguments))
+
+    return call
+
+
+@cache
+def share_threads() -> None:
+    """Has all kernels run on PyTorch's OpenMP threads, which spin long after each of its ops and
+    would fight a second pool for the cores. Needs a kernel and PyTorch to be loaded."""
+    openmp = ctypes.CDLL(sys.modules["torch"]._C.__file__)
+    if start := getattr(openmp, "GOMP_parallel", None):
+        place = ctypes.c_void_p.in_dll(ctypes.CDLL(None), "tiletune_openmp_v1")
+        place.value = ctypes.cast(start, ctypes.c_void_p).value
+
+
+def _is_plain(value: Any) -> bool:
+    if type(value) is np.ndarray:
+        return bool(value.dtype.kind != "V")
+    if type(value) in (tuple, list):
+        return all(map(_is_plain, value))
+    return not _is_tensor(value)
+
+
+def _is_tensor(value: object) -> bool:
+    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+class _Views:
+    """The NumPy views of one call's arguments."""
+
+    def __init__(self) -> None:
+        self._given: dict[int, tuple[Any, Any]] = {}
+        self._torch: Any = None
+        self._bfloat16: Any = None
+
+    def of(self, value: Any) -> Any:
+        if type(value) in (tuple, list):
+            return tuple(map(self.of, value))
+        if _is_tensor(value):
+            view = self._of_tensor(value)
+        elif isinstance(value, np.ndarray) and value.dtype.name == "bfloat16":
+            self._bfloat16, view = value.dtype, value.view(np.uint16)
+        else:
+            return value
+        self._given[id(view)] = view, value
+        return view
+
+    def back(self, result: Any) -> Any:
+        if type(result) is tuple:
+            return tuple(map(self.back, result))
+        if id(result) in self._given:
+            return self._given[id(result)][1]
+        if not isinstance(result, np.ndarray):
+            return result
+        is_bfloat16 = result.dtype == np.uint16
+        if self._torch:
+            tensor = self._torch.from_numpy(result)
+            return tensor.view(self._torch.bfloat16) if is_bfloat16 else tensor
+        return result.view(self._bfloat16) if is_bfloat16 and self._bfloat16 is not None else result
+
+    def _of_tensor(self, tensor: Any) -> Any:
+        torch = self._torch = sys.modules["torch"]
+        if tensor.requires_grad and torch.is_grad_enabled():
+            raise InputError(
+                "a tensor requires gradients, which a kernel cannot give. "
+                "Call it under torch.no_grad(), or pass tensor.detach()"
+            )
+        share_threads()
+        try:
+            plain = tensor.detach()
+            return (plain.view(torch.uint16) if plain.dtype == torch.bfloat16 else plain).numpy()
+        except (TypeError, RuntimeError) as error:
+            raise InputError(f"a kernel takes dense tensors on the cpu: {error}") from None
