@@ -92,7 +92,7 @@ REFUSALS = {
     "dimension": lambda _: ("tune", "matmul", f"m={2**40}", "k=1", "n=1"),
     "sweep": lambda _: ("tune", "matmul", *(f"{n}=" + ",".join(["8"] * 1000) for n in "mkn")),
     "range": lambda _: ("tune", "matmul", "m=1..2000000000", "k=1", "n=1"),
-    "table rows": lambda folder: ("tune", table(folder, bounds.SWEEP + 1)),
+    "table rows": lambda folder: ("tune", table(folder, bounds.TABLE_ROWS + 1)),
     "space size": wide_space,
 }
 

@@ -1,12 +1,13 @@
 """Reading and writing users' files, with errors that name the file."""
 
 import json
+import math
 import os
 from pathlib import Path
 from typing import Any
 
 from tiletune import bounds
-from tiletune.errors import InputError
+from tiletune.errors import InputError, shown
 
 # /dev/stdout is a link to a plain file when output is redirected, and must not replace that file.
 _STREAM_FOLDERS = (Path("/dev"), Path("/dev/fd"))
@@ -46,21 +47,47 @@ def read_text(path: Path, max_bytes: int = bounds.SMALL_FILE_BYTES) -> str:
         ) from None
 
 
-def read_json(path: Path, max_bytes: int = bounds.SMALL_FILE_BYTES) -> Any:
+def read_json(path: Path, max_bytes: int = bounds.SMALL_FILE_BYTES, finite: bool = True) -> Any:
     text = read_text(path, max_bytes)
     with blamed_on(path):
-        return parse_json(text)
+        return parse_json(text, finite)
 
 
-def parse_json(text: str) -> Any:
+def parse_json(text: str | bytes, finite: bool = True) -> Any:
+    """NaN and Infinity could not be exported again, so only a file that is not stored, such as a
+    model's config, is read with `finite` off."""
+    number = _finite_number if finite else float
     try:
-        value = json.loads(text)
+        value = json.loads(
+            text, object_pairs_hook=_object, parse_float=number, parse_constant=number
+        )
     except RecursionError:
         raise _too_deep() from None
+    except InputError:
+        raise
     except ValueError as error:
         raise InputError(f"not valid JSON: {error}") from None
     check_nesting(value)
     return value
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    last = dict(pairs)
+    if len(last) < len(pairs):
+        for key, value in pairs:
+            if value is not last[key] and value != last[key]:
+                raise InputError(
+                    f"the key {shown(key)} appears twice in one object, with different values. "
+                    "Merge them, or delete one"
+                )
+    return last
+
+
+def _finite_number(text: str) -> float:
+    number = float(text)
+    if not math.isfinite(number):
+        raise InputError(f"holds the number {shown(text)}; only finite numbers are allowed")
+    return number
 
 
 def read_toml(path: Path) -> dict[str, Any]:

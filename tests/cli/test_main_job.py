@@ -239,8 +239,8 @@ def test_output_to_a_closed_pipe_or_an_appended_file(tmp_path):
 
 
 def test_size_after_a_file_that_has_no_dynamic_size_is_refused(run, tmp_path):
-    for path in (write(tmp_path / "config.json", TINY_MODEL), write(tmp_path / "w.csv", "")):
-        assert "size= applies" in run("tune", path, "size=8", status=2).stderr
+    path = write(tmp_path / "config.json", TINY_MODEL)
+    assert "size= applies" in run("tune", path, "size=8", status=2).stderr
 
 
 def test_output_is_the_same_whatever_the_hash_seed_and_order(cli):

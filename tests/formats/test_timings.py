@@ -1,18 +1,12 @@
-import contextlib
-import csv
-import io
-
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
+from tests.formats.profiles import profile
 from tiletune import devices
 from tiletune.errors import InputError
-from tiletune.formats.profiler import profiled_workload
 from tiletune.formats.timings import read_timings
+from tiletune.kernels.space import Space
 
 CHIP = devices.find("ascend910b2")
-OPERANDS = [f"{s} {w}" for s in ("Input", "Output") for w in ("Shapes", "Data Types", "Formats")]
 SQUARE = "kernel,m,k,n,time_us"
 
 
@@ -23,19 +17,6 @@ def read(tmp_path):
         return read_timings(tmp_path / "times.csv", CHIP)
 
     return run
-
-
-def profile(*rows, header=("Type", "Duration(us)", "Accelerator Core")):
-    """Rows of operator, input shapes, type, output shape and optionally formats."""
-    text = io.StringIO()
-    writer = csv.writer(text)
-    writer.writerow([*header, "Start Time(us)", *OPERANDS])
-    for operator, shapes, dtype, output, *layouts in rows:
-        count = shapes.count(";") + 1
-        inputs = [f'"{shapes}"', ";".join([dtype] * count), ";".join(layouts or ["ND"] * count)]
-        start = [operator, "12.500", "AI_CORE", "1700000000000000.125\t"]
-        writer.writerow([*start, *inputs, f'"{output}"', dtype, "ND"])
-    return text.getvalue()
 
 
 def test_a_table_with_and_without_configs(read):
@@ -61,6 +42,11 @@ def test_as_a_european_spreadsheet_saves_it(read):
     assert saved == read(f"{SQUARE}\nmatmul,16,64,64,5.25\n")
 
 
+def test_a_remark_is_no_number(read):
+    found = read(f'{SQUARE},note\nmatmul,16,64,64,1.310,"1,16"\nmatmul,32,64,64,2,"4,096"\n')
+    assert [timing.time_us for timing in found.timings] == [1.31, 2]
+
+
 def test_only_measurements_on_this_chip_count(read):
     config = '"m0=16,k0=64,n0=32,swizzlCount=1,swizzlDirect=0"'
     found = read(
@@ -77,13 +63,23 @@ def test_only_measurements_on_this_chip_count(read):
     ("text", "message"),
     [
         ("kernel,m,k,n\nmatmul,1,2,3", "needs kernel and time_us columns"),
-        (f"{SQUARE}\nmatmul,16,64,64,-1", "line 2: time_us: '-1' is not a number above 0"),
+        (f"{SQUARE}\nmatmul,16,64,64,-1", "line 2: time_us: '-1' is not a time from"),
         (f"{SQUARE}\nmatmul,16,64,64,nan", "line 2: time_us"),
         (f"{SQUARE}\nmatmul,16,64,64,1e300", "line 2: time_us"),
         (f"{SQUARE},dtpye\nmatmul,16,64,64,5,bf16", "column 'dtpye'. Did you mean 'dtype'"),
         (f"{SQUARE},m0\nmatmul,16,64,64,5,16", "needs m0, k0, n0"),
         (f"{SQUARE},config\nmatmul,16,64,64,5,fast", "config"),
         (f"{SQUARE},m0,k0,n0,swizzlCount,swizzlDirect\nmatmul,9,9,9,5,256,16,256,1,0", "L0C"),
+        (f'{SQUARE},note\nmatmul,9,9,9,"1,310","1,16"', "line 2: time_us is '1,310'.*thousands"),
+        (
+            f"{SQUARE}\nmatmul;9;9;9;1,310\nmatmul;8;8;8;1,5\nmatmul;7;7;7;1.5".replace(
+                ",", ";", 4
+            ),
+            "1,310",
+        ),
+        (f"{SQUARE}\nmatmul;9;9;9;1.310\nmatmul;8;8;8;1,5".replace(",", ";", 4), "line 2.*1.310"),
+        (f'{SQUARE},note\nmatmul,9,9,9,5,"a\nmatmul,8,8,8,5,b\n', "line 2: a quote opens"),
+        (f"{SQUARE},备注\nmatmul,9,9,9,5,a", "column '备注'.*name a column note"),
         ("Type,Duration(us)\nMatMulV2,5.0", "no Input Shapes"),
     ],
 )
@@ -92,50 +88,11 @@ def test_mistakes(read, text, message):
         read(text)
 
 
-@pytest.mark.parametrize(
-    ("row", "expected"),
-    [
-        (("MatMulV2", "12,256;512,256", "FLOAT16", "12,512"), "m=12 k=256 n=512 trans_b=true"),
-        (("MatMulV3", "12,256;256,512;", "DT_BF16", "12,512"), "m=12 k=256 n=512 dtype=bfloat16"),
-        (("MatMul", "64,32;64,48;48", "FLOAT16", "32,48"), "m=32 k=64 n=48 trans_a=true bias=true"),
-        (("BatchMatMulV2", "2,3,8,16;2,3,16,32", "FLOAT16", "2,3,8,32"), "m=8 k=16 n=32 batch=6"),
-        (("BatchMatMulV2", "6,8,16;16,32", "FLOAT16", "6,8,32"), "m=48 k=16 n=32"),
-        (
-            ("MatMulV2", "5,64;3,4,16,16", "FLOAT16", "5,40", "ND", "FRACTAL_NZ"),
-            "m=5 k=64 n=40 b_format=nz",
-        ),
-        (
-            ("ScatterPaKvCache", "12,4,128;9,128,4,128;12", "FLOAT16", "9,128,4,128"),
-            "num_tokens=12 num_heads=4 head_size=128",
-        ),
-        (("Mul", "8,128;", "FLOAT16", "8,128"), "expr='x*y' x=8x128 y=1"),
-    ],
-)
-def test_profiled_operators(read, row, expected):
-    (timing,) = read(profile(row)).timings
-    assert timing[1:] == (None, 12.5)
-    assert "".join(timing.workload.arguments()).replace(" ", "") == expected.replace(" ", "")
-
-
-def test_the_rest_of_a_profile_is_counted(read):
-    matmul = ("MatMulV2", "12,256;512,256", "FLOAT16", "12,512")
-    rows = [matmul, ("RmsNorm", "8,8", "FLOAT", "8,8"), ("MatMul", "3,4;5,6", "FLOAT16", "3,6")]
-    found = read(profile(*rows, matmul, header=("OP Type", "Task Duration(us)", "Task Type")))
-    assert len(found.timings) == 2
+def test_a_profiled_matmul_is_the_stock_operator_and_the_rest_is_counted(read):
+    matmul = ("MatMulV2", "512,4096;1024,4096", "FLOAT16", "512,1024")
+    rows = [matmul, ("Sort", "8,8", "FLOAT", "8,8"), ("MatMul", "3,4;5,6", "FLOAT16", "3,6")]
+    found = read(profile(*rows, matmul, matmul, times=[10, 1, 1, 90, 20]))
+    ((work, config, time_us),) = found.timings
+    assert (work["path"], time_us) == ("aclnn", 20)
+    assert config == Space.of(work, CHIP).default()
     assert found.skipped == {"other operators": 1, "MatMul: its shapes do not multiply": 1}
-
-
-@given(
-    st.sampled_from(["MatMulV2", "Add", "Cast", "ScatterPaKvCache"]),
-    st.lists(st.lists(st.sampled_from(["16", "16", "3", "0", "-1", "x"]), max_size=5), max_size=3),
-    st.sampled_from(["FLOAT", "DT_BF16", "INT8", "DT_UNDEFINED", ""]),
-    st.sampled_from(["ND", "FRACTAL_NZ"]),
-)
-def test_any_operands_give_a_workload_or_a_reason(operator, shapes, dtype, layout):
-    columns = (
-        ";".join(map(",".join, shapes)),
-        *(";".join([v] * len(shapes)) for v in (dtype, layout)),
-    )
-    names = [name.lower().replace(" ", "_") for name in OPERANDS]
-    with contextlib.suppress(InputError):
-        assert profiled_workload(operator, dict(zip(names, columns * 2, strict=True))).key

@@ -1,21 +1,23 @@
 """The WORKLOADS of a command line: a kernel with `field=value` pairs, or files and folders."""
 
-import itertools
-import math
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from tiletune import bounds, kernels
+from tiletune import kernels
 from tiletune.errors import InputError, shown, unknown
 from tiletune.files import blamed_on, read_json
 from tiletune.formats.ranges import parse_range
-from tiletune.formats.request import FileOptions, RangePoint, Request
+from tiletune.formats.request import FileOptions, Request
+from tiletune.formats.sweeps import check_count, swept_requests, swept_values
 from tiletune.kernels.base import Kernel
-from tiletune.kernels.fields import Field, size
+from tiletune.kernels.fields import size
+
+Group = tuple[str, dict[str, str]]
 
 _PAIR = re.compile(r"([^\W\d]\w*)=(.*)", re.DOTALL)
-_RANGE = re.compile(r"(?<![^x])[^x]*\.\.[^x]*", re.IGNORECASE)
+# Workbooks are among them, so that they are refused as what they are.
+_TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".et")
 
 
 def read_requests(
@@ -23,14 +25,24 @@ def read_requests(
 ) -> list[Request]:
     """`own` holds the users' kernels that may be named without their file."""
     requests: list[Request] = []
-    for head, pairs in split_arguments(arguments):
-        if names_kernel(head, own):
+    rows = 0  # tables have a limit of their own
+    for (head, pairs), tables in _with_tables(split_arguments(arguments), own):
+        if tables or _is_table(head):
+            from tiletune.formats.table_requests import kernel_requests, table_requests
+
+            if tables:
+                found = kernel_requests(head, pairs, tables, options, own)
+            else:
+                found = table_requests(Path(head), pairs, options, own)
+            requests += found
+            rows += len(found)
+        elif names_kernel(head, own):
             file = head if head.lower().endswith(".toml") else None
-            typed = _typed(kernels.find(head, own), pairs)
+            typed = swept_requests(kernels.find(head, own), pairs)
             requests += (request._replace(source=file) for request in typed)
         else:
-            requests += _from_path(Path(head), pairs, options, own)
-        _check_count(len(requests))
+            requests += _from_path(Path(head), pairs, options)
+        check_count(len(requests) - rows)
     if not any(request.use for request in requests) and (
         options.tokens or options.tp or options.dtype
     ):
@@ -61,14 +73,14 @@ def allowed_values(kernel: Kernel, pairs: Mapping[str, str]) -> dict[str, list[o
         field = kernel.field(name)
         with blamed_on(f"{kernel.name} field {field.name}"):
             is_range = field.parse is size and ".." in text
-            values = parse_range(text) if is_range else _values(field, text)
+            values = parse_range(text) if is_range else swept_values(field, text)
             allowed[field.name] = [field.parse(value) for value in values]
     return allowed
 
 
-def split_arguments(arguments: Sequence[str]) -> list[tuple[str, dict[str, str]]]:
+def split_arguments(arguments: Sequence[str]) -> list[Group]:
     """Each kernel or path, with the pairs that follow it."""
-    groups: list[tuple[str, dict[str, str]]] = []
+    groups: list[Group] = []
     for argument in arguments:
         pair = _PAIR.fullmatch(argument)
         if pair is None or _exists(argument):
@@ -88,6 +100,23 @@ def names_kernel(word: str, own: Mapping[str, Kernel]) -> bool:
     return not _exists(word) and not re.search(r"[./\\]", word)
 
 
+def _with_tables(
+    groups: Sequence[Group], own: Mapping[str, Kernel]
+) -> list[tuple[Group, list[Group]]]:
+    """A kernel takes the tables that follow it."""
+    joined: list[tuple[Group, list[Group]]] = []
+    for group in groups:
+        if joined and _is_table(group[0]) and names_kernel(joined[-1][0][0], own):
+            joined[-1][1].append(group)
+        else:
+            joined.append((group, []))
+    return joined
+
+
+def _is_table(word: str) -> bool:
+    return word.lower().endswith(_TABLE_SUFFIXES)
+
+
 def _exists(word: str) -> bool:
     try:
         return bool(word) and Path(word).exists()
@@ -95,56 +124,10 @@ def _exists(word: str) -> bool:
         return False
 
 
-def _typed(kernel: Kernel, pairs: Mapping[str, str]) -> Iterator[Request]:
-    swept = {name: _values(kernel.field(name), text) for name, text in pairs.items()}
-    ranged = [name for name, text in pairs.items() if kernel.field(name).is_size and ".." in text]
-    sizes = _common_range(swept, ranged)
-    _check_count(math.prod(map(len, swept.values())) * max(len(sizes), 1))
-    for values in itertools.product(*swept.values()):
-        given = dict(zip(swept, values, strict=True))
-        if not sizes:
-            yield Request.typed(kernel.workload(given))
-        label = " ".join([kernel.name, *(f"{name}={text}" for name, text in given.items())])
-        for one in sizes:
-            bound = {name: _RANGE.sub(str(one), given[name]) for name in ranged}
-            point = RangePoint(label, kernel.field(ranged[0]).name, one)
-            yield Request.typed(kernel.workload(given | bound))._replace(point=point)
-
-
-def _values(field: Field, text: str) -> list[str]:
-    if not field.sweeps:
-        return [text]
-    values = [value.strip() for value in text.split(",")]
-    if field.is_size and any(re.fullmatch(r"0\d\d", value) for value in values[1:]):
-        raise InputError(
-            f"{field.name}={text} looks like a number with a thousands separator. "
-            "A comma separates the values of a sweep"
-        )
-    return values
-
-
-def _common_range(swept: Mapping[str, list[str]], ranged: Sequence[str]) -> list[int]:
-    """Shapes may share one range, as in `x=1..64x512 y=1..64x512`."""
-    found = {
-        text for name in ranged for value in swept[name] for text in _RANGE.findall(value) or [""]
-    }
-    if len(found) > 1:
-        raise InputError(f"{', '.join(ranged)}: a workload takes one range, and no list beside it")
-    return parse_range(found.pop()) if found else []
-
-
-def _from_path(
-    path: Path, pairs: Mapping[str, str], options: FileOptions, own: Mapping[str, Kernel]
-) -> Iterable[Request]:
+def _from_path(path: Path, pairs: Mapping[str, str], options: FileOptions) -> Iterable[Request]:
     for name in pairs.keys() - {"size"}:
         with blamed_on(f"after {path}"):
             raise unknown("field", name, ["size"])
-    if path.suffix.lower() in (".csv", ".tsv", ".txt"):
-        from tiletune.formats.workload_table import read_workloads
-
-        _refuse_size(path, pairs)
-        workloads = read_workloads(path, lambda name: kernels.by_name(name, own))
-        return [Request.typed(work, str(path)) for work in workloads]
 
     from tiletune.formats.akg.requests import description_requests, folder_requests
 
@@ -152,7 +135,7 @@ def _from_path(
         path = path / "config.json"
     if path.is_dir():
         return folder_requests(path, pairs.get("size"), options.context)
-    raw = read_json(path)
+    raw = read_json(path, finite=False)
     if isinstance(raw, dict) and not {"op_desc", "output_desc", "process"} & raw.keys():
         from tiletune.formats.model import model_requests
 
@@ -166,8 +149,3 @@ def _from_path(
 def _refuse_size(path: Path, pairs: Mapping[str, str]) -> None:
     if "size" in pairs:
         raise InputError(f"after {path}: size= applies to kernel descriptions only")
-
-
-def _check_count(count: int) -> None:
-    if count > bounds.SWEEP:
-        raise InputError(f"{count} workloads are over the limit of {bounds.SWEEP} in one command")

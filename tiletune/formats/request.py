@@ -41,6 +41,17 @@ class RangePoint(NamedTuple):
     size: int
 
 
+class Profiled(NamedTuple):
+    """What a profile measured of a workload, or of an operator that has none."""
+
+    operator: str
+    launches: int
+    median_us: float
+    total_us: float
+    share: float
+    """Of the time of all the profile's rows."""
+
+
 class Request(NamedTuple):
     """It has a workload, or the reason why not in `error` or `skipped`."""
 
@@ -55,6 +66,11 @@ class Request(NamedTuple):
     point: RangePoint | None = None
     size: int | None = None
     """What a description's dynamic size was bound to."""
+    device: str | None = None
+    """The name, in lower case, that its row of a table gives. Never a file's."""
+    kernel_file: str | None = None
+    """The declaration that a table followed."""
+    profiled: Profiled | None = None
 
     @classmethod
     def typed(cls, work: Workload, source: str | None = None) -> "Request":
@@ -70,8 +86,8 @@ class Request(NamedTuple):
         if self.workload is None or self.description is not None:
             size = [] if self.size is None else [f"size={self.size}"]
             return [shlex.quote(str(self.source)), *size]
-        kernel = shlex.quote(self.source) if self.source and self.is_typed else self.workload.kernel
-        return [kernel, *self.workload.arguments()]
+        file = self.source if self.is_typed else self.kernel_file
+        return [shlex.quote(file or self.workload.kernel), *self.workload.arguments()]
 
     @property
     def label(self) -> str:
@@ -79,4 +95,6 @@ class Request(NamedTuple):
             return f"{self.use.layer}: {self.workload}" if self.workload else self.use.layer
         if self.workload is not None and self.description is None:
             return str(self.workload)
+        if self.profiled is not None:
+            return self.profiled.operator
         return f"{self.source} size={self.size}" if self.size else str(self.source)

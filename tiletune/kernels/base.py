@@ -107,6 +107,10 @@ class Kernel:
         """Check fields against each other, and give equal workloads equal values."""
         return values
 
+    def field_names(self, expr: str | None = None) -> Sequence[str]:
+        """With the inputs of `expr`, in a kernel that takes an expression."""
+        return self._layout.names
+
     def field(self, name: str) -> Field:
         """The field of that name, in any letter case."""
         if one := self._layout.by_lower_name.get(name.lower()):

@@ -28,7 +28,7 @@ def folder_requests(folder: Path, size: str | None, context: int | None) -> list
     requests = []
     for path in paths:
         try:
-            raw = read_json(path)
+            raw = read_json(path, finite=False)
             is_other_json = path.suffix.lower() == ".json" and not _has(raw, "output_desc")
             if is_other_json:
                 requests.append(Request(None, str(path), skipped="not a kernel description"))

@@ -1,6 +1,6 @@
 """The elementwise workload: an expression, and a shape for each name in it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -61,6 +61,10 @@ class Elementwise(Kernel):
             "stream": "1: results bypass the CPU's caches (x86)",
         },
     }
+
+    def field_names(self, expr: str | None = None) -> Sequence[str]:
+        with blamed_on("elementwise field expr"):
+            return [*_FIXED, *(_parsed(expr)[1] if expr else ())]
 
     def field(self, name: str) -> Field:
         """Any other name is an input's, and there letter case matters."""

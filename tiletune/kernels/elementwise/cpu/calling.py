@@ -27,7 +27,7 @@ def function(
             list(given) if len(given) == len(names) and not named else _bind(names, given, named)
         )
         for at in scalars:
-            if isinstance(arrays[at], int | float | np.floating | np.integer | np.bool):
+            if isinstance(arrays[at], int | float | np.floating | np.integer | np.bool_):
                 arrays[at] = stored(np.array([arrays[at]]), operands[at].dtype)
         if out is None:
             outputs = [allocate() for allocate in allocators]
