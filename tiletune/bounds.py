@@ -11,6 +11,7 @@ EXPRESSION_CHARS = 65536
 RANK = 8
 SIZE = 2**31 - 1  # one dimension
 ELEMENTS = 2**40  # one tensor
+GROUPS = 8192  # of a grouped matmul
 SWEEP = 100_000  # workloads in one command, apart from a table's rows
 TABLE_ROWS = 2_000_000  # so that the export of a large repository reads back
 RANGE_SIZES = 16_384  # sizes in one range

@@ -11,12 +11,21 @@ from tiletune.tuner.predicting import optimum
 
 MATMUL = {"m": 300, "k": 1000, "n": 777}
 NZ = {"path": "polyhedral", "a_format": "nz", "b_format": "nz"}
+W8A8 = {"dtype": "int8", "token_scale": True}
+CUBE_SIZES = [
+    MATMUL | W8A8,
+    {"m": 64, "k": 81920, "n": 64, "dtype": "float32"},
+    MATMUL | {"k": 32768},
+]
 ATTENTION = {"num_tokens": 8, "num_heads": 32, "head_size": 128, "context": 900}
 SAMPLES = [
     ("matmul", MATMUL),
     ("matmul", {"m": 64, "k": 70000, "n": 64, "dtype": "float32"}),
     ("matmul", {"m": 64, "k": 70000, "n": 64, **NZ, "a_format": "nd", "dtype": "float32"}),
     ("matmul", MATMUL | NZ | {"tail": "gelu(c+row)"}),
+    *(("matmul", sizes | {"path": path}) for path in ("aclnn", "catlass") for sizes in CUBE_SIZES),
+    *(("matmul", sizes | W8A8) for sizes in CUBE_SIZES),
+    *(("grouped_matmul", sizes | {"groups": 4}) for sizes in CUBE_SIZES),
     ("paged_attention", ATTENTION),
     ("paged_attention", ATTENTION | {"kv_heads": 8, "dtype": "float32", "mask": True}),
     ("flash_attention", {"seq_len": 300, "num_heads": 8, "head_size": 64}),

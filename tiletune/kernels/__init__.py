@@ -10,6 +10,7 @@ from tiletune.kernels.base import Kernel
 
 NAMES = (
     "matmul",
+    "grouped_matmul",
     "flash_attention",
     "paged_attention",
     "mla_attention",

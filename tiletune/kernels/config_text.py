@@ -11,9 +11,9 @@ from tiletune.kernels.space import Space
 
 
 def parse_config(space: Space, text: str) -> Config:
-    """`m0=128,k0=256`. Parameters left out take the default's values. It may be illegal."""
+    """`m0=128,k0=256`. The space fills in what is left out. It may be illegal."""
     by_lower = {name.lower(): name for name in space.parameters}
-    config = dict(space.default())
+    config = {}
     for pair in filter(None, re.split(r"[,\s]+", re.sub(r"\s*=\s*", "=", text))):
         typed, _, value = pair.partition("=")
         if (name := by_lower.get(typed.lower())) is None:
@@ -21,4 +21,4 @@ def parse_config(space: Space, text: str) -> Config:
         with blamed_on(f"parameter {typed}"):
             listed = space.values.get(name)
             config[name] = one_of(tuple(listed), value) if listed else integer(value)
-    return config
+    return space.filled(config)

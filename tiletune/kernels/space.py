@@ -83,6 +83,10 @@ class Space(ABC):
     def plan(self, config: Config) -> dict[str, Any]:
         """The config and all that a launch derives from it, as JSON values."""
 
+    def filled(self, given: Config) -> Config:
+        """A whole config from the values that a user typed. It may be illegal."""
+        return {**self.default(), **given}
+
     def adapt(self, config: Config) -> Iterable[Config]:
         """What a neighbour's config suggests for this shape. The results may be illegal."""
         return [config]

@@ -52,6 +52,7 @@ SOFTMAX = np.exp(X) / np.exp(X).sum(axis=0)
         ("log_softmax(x, 0)", np.log(SOFTMAX)),
         ("rms_norm(x, eps=0.5)*b", X / np.sqrt((X**2).mean(axis=1, keepdims=True) + 0.5) * B),
         ("layer_norm(x)", CENTRED / np.sqrt(X.var(axis=1, keepdims=True) + 1e-5)),
+        ("quantize(x)", np.rint(X * 127 / np.abs(X).max(axis=1, keepdims=True))),
         ("x[1:5:2, -4:] * y[:2][..., :4]", X[1:5:2, -4:] * Y[:2, :4]),
         ("transpose(reshape(x, (3, -1, 5)), (2, 0, 1))", X.reshape(3, 4, 5).transpose(2, 0, 1)),
         ("tile(b, (2, 3))", np.tile(B, (2, 3))),

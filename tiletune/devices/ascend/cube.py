@@ -11,6 +11,10 @@ from tiletune.devices.ascend.chip import AscendChip
 
 # The stride field of a converting load has 16 bits (ATB, CATLASS-DYN).
 MAX_PITCH_ELEMENTS = 65535
+# MatMulV3's rule works round rows that lie a multiple of this apart (NN).
+CONFLICT_PITCH_BYTES = 32768
+# Whole rows of up to this size, in whole blocks, load as one run (NN).
+MERGED_ROW_BYTES = 384
 
 
 class MemoryRates(NamedTuple):
@@ -72,6 +76,30 @@ def store_us_per_byte(chip: AscendChip, run: Any, pitch: int, element_bytes: int
     return 1 / (chip.cube.store_bytes_per_cycle * chip.clock_mhz) / efficiency
 
 
+def read_factor(chip: AscendChip, run: Any, pitch: int, element_bytes: int, staggered: Any) -> Any:
+    """How much longer than a plain copy a converting load takes, for rows of `run` elements that
+    lie `pitch` apart. Cores that start at different depths are spread over the memory channels."""
+    timing, pitch_bytes = chip.cube, pitch * element_bytes
+    run_bytes = np.minimum(run, pitch) * element_bytes
+    shares = timing.read_line_share, timing.read_pitch_share
+    factor = _row_factor(chip, run_bytes, pitch_bytes, *shares)
+    if pitch_bytes <= MERGED_ROW_BYTES and pitch_bytes % 32 == 0:
+        return np.where(run_bytes == pitch_bytes, 1.0, factor)
+    if pitch_bytes % CONFLICT_PITCH_BYTES == 0:
+        factor = factor * np.where(staggered, 1.0, 1 + timing.conflict_share)
+    if pitch > MAX_PITCH_ELEMENTS:
+        row_bytes = timing.row_issue_us * timing.read_bytes_per_cycle * chip.clock_mhz
+        return factor + row_bytes / run_bytes
+    return factor
+
+
+def write_factor(chip: AscendChip, run: Any, pitch: Any, element_bytes: Any) -> Any:
+    """The same for a store from L0C."""
+    shares = chip.cube.write_line_share, chip.cube.write_pitch_share
+    run_bytes = np.minimum(run, pitch) * element_bytes
+    return _row_factor(chip, run_bytes, pitch * element_bytes, *shares)
+
+
 def multiply_us(chip: AscendChip, rows: Any, depth: Any, columns: Any, element_bytes: int) -> Any:
     """One cube instruction, on sizes rounded up to whole blocks."""
     per_depth = rows * (columns / (macs_per_cycle(chip, element_bytes) * chip.clock_mhz))
@@ -85,7 +113,18 @@ def feed_us(chip: AscendChip, rows: Any, depth: Any, columns: Any, element_bytes
     return depth * (rows * a_us + columns * b_us) + chip.cube.feed_cycles / chip.clock_mhz
 
 
-def _alignment_bytes(chip: AscendChip, run_bytes: Any, pitch_bytes: int) -> Any:
+def _row_factor(
+    chip: AscendChip, run_bytes: Any, pitch_bytes: Any, line_share: float, pitch_share: float
+) -> Any:
+    """Rows pay for the whole lines that they touch, or for being cut at their pitch's alignment."""
+    line = chip.gm_alignment_bytes
+    touched_bytes = run_bytes + line - _alignment_bytes(chip, run_bytes, pitch_bytes)
+    piece_bytes = np.maximum(_alignment_bytes(chip, 0, pitch_bytes), chip.cube.min_request_bytes)
+    by_lines = line_share * (touched_bytes / run_bytes - 1)
+    return 1 + np.maximum(by_lines, pitch_share * (line / piece_bytes - 1))
+
+
+def _alignment_bytes(chip: AscendChip, run_bytes: Any, pitch_bytes: Any) -> Any:
     """The largest power of two, up to the chip's ideal, that every row starts on a multiple of."""
     bits = run_bytes | pitch_bytes | chip.gm_alignment_bytes
     return bits & -bits

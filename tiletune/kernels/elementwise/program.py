@@ -54,6 +54,11 @@ FUNCTIONS: dict[str, Function] = {
     "rms_norm": Function(
         1, {"axis": (-1,), "eps": 1e-6}, f"x*rsqrt(mean(x*x, {_ROW})+{{eps}})", True
     ),
+    "quantize": Function(
+        1,
+        {"axis": (-1,)},
+        f"w=cast(x, float32); cast(round(w*(127/maximum(max(abs(w), {_ROW}), 1e-30))), int8)",
+    ),
     "layer_norm": Function(
         1,
         {"axis": (-1,), "eps": 1e-5},

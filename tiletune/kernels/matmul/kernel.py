@@ -11,6 +11,14 @@ from tiletune.kernels.base import Kernel, Workload
 from tiletune.kernels.fields import Field, Value
 from tiletune.kernels.matmul import operands
 
+_AXES = (("M", "rows"), ("N", "columns"), ("K", "depth"))
+_ASCEND_SPACES = {
+    "library": "ascend",
+    "polyhedral": "polyhedral",
+    "aclnn": "aclnn.space",
+    "catlass": "catlass",
+}
+
 
 class Matmul(Kernel):
     name = "matmul"
@@ -20,23 +28,16 @@ class Matmul(Kernel):
         Field("k", fields.size, "length of the sum"),
         Field("n", fields.size, "columns of B and C"),
         Field("batch", fields.size, "independent products", 1),
-        operands.DTYPE,
-        operands.OUT_DTYPE,
-        *operands.QUANTISATION,
-        Field("trans_a", fields.flag, "A is stored k x m", False),
-        operands.TRANS_B,
-        operands.BIAS,
-        Field("a_format", fields.choice("nd", "nz"), "layout of A: nd or nz", "nd"),
-        operands.B_FORMAT,
+        *operands.FIELDS,
         Field(
             "weights",
             fields.choice("varying", "warm", "cold"),
-            "cpu: B is varying, or packed once and then warm (in the cache) or cold (in memory)",
+            "B is varying, or constant and warm (in the cache) or cold (in memory)",
             "varying",
         ),
         Field(
             "path",
-            fields.choice("library", "polyhedral", "aclnn", "catlass"),
+            fields.choice(*_ASCEND_SPACES),
             "Ascend kernel: AKG's library or polyhedral, the stock aclnn, or catlass",
             "library",
         ),
@@ -55,8 +56,22 @@ class Matmul(Kernel):
             "swizzlCount": "tiles across one band of the visiting order",
             "swizzlDirect": "0: bands of rows; 1: bands of columns",
             "mL0": "polyhedral path, in place of the swizzle: rows of a piece in L0",
-            "kL0": "polyhedral path: depth of a piece in L0",
+            "kL0": "polyhedral and catlass paths: depth of a piece in L0",
             "nL0": "polyhedral path: columns of a piece in L0",
+            "variant": "catlass path: 0 ping-pong, 1 preload, 2 split-K",
+            "tilingEnable": "aclnn path, in place of all those: 0 plain, 2 single-core split-K, "
+            "3 multi-core split-K, 10 A resident, 20 B resident",
+            "usedCoreNum": "aclnn: cores launched",
+            **{f"base{axis}": f"aclnn: {what} of one multiply" for axis, what in _AXES},
+            **{f"singleCore{axis}": f"aclnn: {what} of one task" for axis, what in _AXES},
+            **{f"step{axis}": f"aclnn: tiles along {axis} that are in L1" for axis in "MN"},
+            **{f"stepK{x.lower()}": f"aclnn: multiplies fed by one load of {x}" for x in "AB"},
+            **{f"depth{x}1": f"aclnn: blocks of {x} that L1 holds" for x in "AB"},
+            "iterateOrder": "aclnn: multi-core split-K keeps a panel of A (1) or of B (0)",
+            **{f"dbL0{x}": f"aclnn: buffers in L0{x}, 1 or 2" for x in "ABC"},
+            **{f"l2{axis}TileBlock": f"aclnn: tasks along {axis} in an L2 block" for axis in "MN"},
+            **{f"l2{axis}TileCnt": f"aclnn: L2 blocks along {axis}" for axis in "MN"},
+            "l2IterateOrder": "aclnn: tasks in a block go diagonally (0), by rows or by columns",
         },
         "cpu": {
             "m0": "rows of an output tile, which is one thread's task",
@@ -75,13 +90,15 @@ class Matmul(Kernel):
     def complete(self, values: dict[str, Value]) -> dict[str, Value]:
         v: dict[str, Any] = values
         operands.complete_types(v)
+        if v["path"] == "polyhedral" and "weight_scale" in v:
+            raise InputError("path=polyhedral has no scales. Give them as a tail, or another path")
         for rows, columns in ("mk", "kn", "mn"):
             fields.check_elements((v["batch"], v[rows], v[columns]))
         return _with_fusion(v) if "tail" in v or "batch_rank" in v else v
 
     def space_module(self, workload: Workload, device: Device) -> str:
-        if device.target == "ascend" and workload["path"] == "polyhedral":
-            return "polyhedral"
+        if device.target == "ascend":
+            return _ASCEND_SPACES[workload["path"]]
         return super().space_module(workload, device)
 
 

@@ -1,4 +1,4 @@
-"""The fields that every kind of matmul has: types, scales, and the layout of the weights."""
+"""The fields that every kind of matmul has: types, scales, and layouts."""
 
 from typing import Any
 
@@ -15,17 +15,14 @@ _OUT_DTYPES = {
 }
 _SCALED_DTYPES = ("float16", "bfloat16", "int8")
 
-DTYPE = Field("dtype", fields.dtype(*_OUT_DTYPES), "type of A", "float16")
-OUT_DTYPE = Field(
-    "out_dtype",
-    fields.dtype(),
-    "type of C (as dtype; for int8, int32, or float16 with scales)",
-    optional=True,
-)
-TRANS_B = Field("trans_b", fields.flag, "B is stored n x k", False)
-BIAS = Field("bias", fields.flag, "a row of n values is added", False)
-B_FORMAT = Field("b_format", fields.choice("nd", "nz"), "layout of B: nd or nz", "nd")
-QUANTISATION = (
+FIELDS = (
+    Field("dtype", fields.dtype(*_OUT_DTYPES), "type of A", "float16"),
+    Field(
+        "out_dtype",
+        fields.dtype(),
+        "type of C (as dtype; for int8, int32, or float16 with scales)",
+        optional=True,
+    ),
     Field("weight_dtype", fields.dtype(*_OUT_DTYPES), "type of B, or int8", default_from="dtype"),
     Field(
         "weight_scale",
@@ -34,6 +31,11 @@ QUANTISATION = (
         optional=True,
     ),
     Field("token_scale", fields.flag, "an int8 A has a scale per row", False),
+    Field("trans_a", fields.flag, "A is stored k x m", False),
+    Field("trans_b", fields.flag, "B is stored n x k", False),
+    Field("bias", fields.flag, "a row of n values is added", False),
+    Field("a_format", fields.choice("nd", "nz"), "layout of A: nd or nz", "nd"),
+    Field("b_format", fields.choice("nd", "nz"), "layout of B: nd or nz", "nd"),
 )
 
 

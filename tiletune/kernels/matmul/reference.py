@@ -46,11 +46,16 @@ def sample_inputs(workload: Workload, seed: int = 0) -> dict[str, Array]:
 def reference(workload: Workload, inputs: Mapping[str, Array]) -> dict[str, Array]:
     # float64 holds every sum of int8 products exactly, and is far faster than integer matmul.
     a, b = (matrix.astype(np.float64) for matrix in operands(workload, inputs))
+    return {"c": finished(workload, a @ b, inputs)}
+
+
+def finished(workload: Workload, sums: Array, inputs: Mapping[str, Array]) -> Array:
+    """The output, from the sums of products."""
     scale = inputs.get("weight_scale", 1) * inputs.get("token_scale", 1)
     bias = inputs.get("bias", 0)
     # An int32 bias is in the units of the sums, and a float one in those of the result.
-    c = (a @ b + bias) * scale if workload["dtype"] == "int8" else a @ b * scale + bias
-    return {"c": to_output(workload, c)}
+    c = (sums + bias) * scale if workload["dtype"] == "int8" else sums * scale + bias
+    return to_output(workload, c)
 
 
 def operands(workload: Workload, inputs: Mapping[str, Array]) -> tuple[Array, Array]:

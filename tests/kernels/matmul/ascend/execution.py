@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from tiletune.kernels.cube import swizzle
+from tiletune.kernels.cube.problem import BLOCK
 from tiletune.kernels.matmul import reference
-from tiletune.kernels.matmul.ascend import swizzle
-from tiletune.kernels.matmul.ascend.problem import BLOCK
 from tiletune.kernels.rounding import round_up
 
 

@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.kernels.matmul.ascend.helpers import chip, config, space
-from tiletune.kernels.matmul.ascend import swizzle
+from tiletune.kernels.cube import swizzle
 
 
 @pytest.mark.parametrize(

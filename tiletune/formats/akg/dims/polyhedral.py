@@ -6,7 +6,7 @@ from typing import Any
 from tiletune.errors import InputError, shown
 from tiletune.formats.akg.dim_text import polyhedral_tiles, write_dim
 from tiletune.kernels.configs import Config
-from tiletune.kernels.matmul.ascend.problem import BLOCK
+from tiletune.kernels.cube.problem import BLOCK
 from tiletune.kernels.matmul.polyhedral import candidates
 from tiletune.kernels.matmul.polyhedral.space import PolyhedralSpace
 

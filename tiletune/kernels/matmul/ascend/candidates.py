@@ -8,20 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from tiletune import bounds
-from tiletune.errors import InputError
 from tiletune.kernels.configs import Columns, grid, take
-from tiletune.kernels.matmul.ascend.problem import ACCUMULATOR_BYTES, BLOCK, L1_LIMIT, Problem
+from tiletune.kernels.cube.problem import ACCUMULATOR_BYTES, BLOCK
+from tiletune.kernels.cube.tiles import count_up, fitting_l0c
+from tiletune.kernels.matmul.ascend.problem import L1_LIMIT, Problem
 from tiletune.kernels.rounding import ceil_div, round_up
 
 
 def output_tiles(p: Problem) -> Columns:
     """The legal pairs of m0 and n0."""
-    blocks_in_l0c = p.chip.l0c_bytes // (ACCUMULATOR_BYTES * BLOCK * BLOCK)
-    m_blocks = np.arange(1, min(ceil_div(p.m, BLOCK), blocks_in_l0c) + 1)
-    which, n_blocks = _count_up(np.minimum(blocks_in_l0c // m_blocks, ceil_div(p.n, BLOCK)))
-    tiles = {"m0": m_blocks[which] * BLOCK, "n0": n_blocks * BLOCK}
-    legal = np.ones(len(which), dtype=bool)
+    tiles = fitting_l0c(p)
+    legal = np.ones(len(tiles["m0"]), dtype=bool)
     for limit in p.tile_limits(tiles["m0"], p.k_block, tiles["n0"]):
         legal &= limit.holds()
     return take(tiles, legal)
@@ -30,7 +27,7 @@ def output_tiles(p: Problem) -> Columns:
 def with_depths(p: Problem, c: Columns) -> Columns:
     """Each row with every legal k0."""
     deepest = p.deepest_k0(c["m0"], c["n0"]) // p.k_block
-    which, k_blocks = _count_up(np.minimum(deepest, ceil_div(p.k, p.k_block)))
+    which, k_blocks = count_up(np.minimum(deepest, ceil_div(p.k, p.k_block)))
     return {"m0": c["m0"][which], "k0": k_blocks * p.k_block, "n0": c["n0"][which]}
 
 
@@ -43,7 +40,7 @@ def swizzle_counts(p: Problem, c: Columns) -> tuple[Any, Any]:
 def with_swizzles(p: Problem, c: Columns) -> Columns:
     """Each row with every swizzle."""
     by_rows, total = swizzle_counts(p, c)
-    which, number = _count_up(total)
+    which, number = count_up(total)
     direction = (number > by_rows[which]).astype(np.int64)
     swizzles = {"swizzlCount": number - direction * by_rows[which], "swizzlDirect": direction}
     return take(c, which) | swizzles
@@ -68,11 +65,3 @@ def removed_by_limit(p: Problem) -> tuple[int, dict[str, int]]:
             kept = np.minimum(kept, fitting * swizzles)
         removed[limit.name], left = int((left - kept).sum()), kept
     return size, removed
-
-
-def _count_up(counts: Any) -> tuple[Any, Any]:
-    """Each row's index `count` times, beside the numbers 1 to `count`."""
-    if (total := int(counts.sum())) > bounds.SPACE:
-        raise InputError(f"this matmul has over {bounds.SPACE} configs on this chip, the limit")
-    which = np.repeat(np.arange(len(counts)), counts)
-    return which, np.arange(1, total + 1) - (np.cumsum(counts) - counts)[which]

@@ -7,10 +7,11 @@ import numpy as np
 
 from tiletune.devices.ascend import cube
 from tiletune.kernels.configs import Columns, Config, Times, columns_of, count, take
-from tiletune.kernels.matmul.ascend import swizzle, traffic
+from tiletune.kernels.cube import model, swizzle, traffic
+from tiletune.kernels.cube.launch import over_kinds
+from tiletune.kernels.cube.traffic import Misses
 from tiletune.kernels.matmul.ascend.problem import Problem
 from tiletune.kernels.matmul.ascend.tasks import TaskTimes, double_buffered_us, task_times, total
-from tiletune.kernels.matmul.ascend.traffic import Misses
 from tiletune.kernels.space import Breakdown
 
 # Configs times cores in one pass, which keeps the arrays in the processor's cache.
@@ -27,7 +28,7 @@ def cost(p: Problem, c: Columns) -> Times:
         p,
         task_times(p, c["m0"], c["k0"], c["n0"]),
         traffic.misses(p, c),
-        lambda task_us: sum_of_kinds(tiles * task_us[..., None]).max(axis=-1),
+        lambda task_us: over_kinds(tiles * task_us[..., None]).max(axis=-1),
     )
 
 
@@ -40,7 +41,7 @@ def launch_time(
     either of them grows. The search relies on that for its bounds.
     """
     chip = p.chip
-    tasks, loaded_bytes = sum_of_kinds(t.tiles), _loaded_bytes(t)
+    tasks, loaded_bytes = over_kinds(t.tiles), _loaded_bytes(t)
     task_us = _task_us(t, _step_load_us(p, t, misses.total_bytes / loaded_bytes))
     ends_us, drain_us = _ends_us(p, t, tasks, loaded_bytes, misses.first_round_bytes)
     core_us = busiest_core(task_us) + ends_us
@@ -48,7 +49,7 @@ def launch_time(
     together_us = _contend(core_us, memory_us + drain_us, chip.cube.contention_share)
     # A thin last round cannot use the whole memory system.
     before_last_round = (tasks - 1) // chip.cube_cores * chip.cube_cores
-    thin_end_us = (memory_us * before_last_round + sum_of_kinds(t.tiles * task_us)) / tasks
+    thin_end_us = (memory_us * before_last_round + over_kinds(t.tiles * task_us)) / tasks
     total_us: Times = cube.launch_us(chip, tasks) + np.maximum(together_us, thin_end_us + ends_us)
     return total_us
 
@@ -60,52 +61,33 @@ def memory_time(p: Problem, loaded_bytes: Any, missed_bytes: Any) -> Any:
     return all_hit_us + missed_bytes * _miss_us_per_byte(rates)
 
 
-def sum_of_kinds(values: Times) -> Times:
-    """Adds in a fixed order, so that a config's result does not depend on its company."""
-    by_column = values[0] + values[1]
-    both: Times = by_column[0] + by_column[1]
-    return both
-
-
 def breakdown(p: Problem, config: Config) -> Breakdown:
     chip, c = p.chip, columns_of(config)
     t, tiles = task_times(p, c["m0"], c["k0"], c["n0"]), _tiles_per_core(p, c)[:, :, 0]
     loaded_bytes, missed_bytes = _loaded_bytes(t), traffic.misses(p, c).total_bytes
     load_us = _step_load_us(p, t, missed_bytes / loaded_bytes)
-    core_us = sum_of_kinds(tiles * _task_us(t, load_us))
+    core_us = over_kinds(tiles * _task_us(t, load_us))
     pipes = {
         "MTE2": total(t.steps, load_us),
         "MTE1": total(t.steps, total(t.slices.per_step, t.slices.feed_us)),
         "M": total(t.steps, total(t.slices.per_step, t.slices.multiply_us)),
         "FIX": t.store_us,
     }
-    pipe_us = {pipe: sum_of_kinds(tiles * us)[core_us.argmax()] for pipe, us in pipes.items()}
+    pipe_us = {pipe: over_kinds(tiles * us)[core_us.argmax()] for pipe, us in pipes.items()}
     # As in a profile, MTE2 counts as busy while it waits for the memory system.
     pipe_us["MTE2"] = max(pipe_us["MTE2"], memory_time(p, loaded_bytes, missed_bytes).item())
     stretch = max(pipe_us["MTE2"] / core_us.max(), 1.0)
-    peak_macs = cube.macs_per_cycle(chip, p.element_bytes) * chip.clock_mhz * chip.cube_cores
-    compulsory_bytes = p.a_bytes + p.b_bytes + p.out_bytes
-    return Breakdown(
-        pipe_us={pipe: float(us) for pipe, us in pipe_us.items()},
-        core_us=(core_us * stretch).tolist(),
-        launch_us=float(cube.launch_us(chip, t.tiles.sum())),
-        l2_hit_rate=1 - (missed_bytes / loaded_bytes).item(),
-        operations=2.0 * p.batch * p.m * p.k * p.n,
-        compulsory_bytes=compulsory_bytes,
-        peak_operations_per_us=2 * peak_macs,
-        peak_bytes_per_us=compulsory_bytes / _least_memory_us(p),
+    return model.breakdown(
+        p,
+        {pipe: float(us) for pipe, us in pipe_us.items()},
+        core_us * stretch,
+        float(cube.launch_us(chip, t.tiles.sum())),
+        1 - (missed_bytes / loaded_bytes).item(),
     )
 
 
-def _least_memory_us(p: Problem) -> float:
-    """For the roofline: each input read once, from where it starts, at the chip's full rates."""
-    cold_bytes = traffic.cold_bytes(p)
-    l2_us = (p.a_bytes + p.b_bytes - cold_bytes) / p.chip.l2_bytes_per_us
-    return l2_us + (cold_bytes + traffic.written_back_bytes(p)) / p.chip.gm_bytes_per_us
-
-
-def _loaded_bytes(t: TaskTimes) -> Times:
-    return sum_of_kinds(t.tiles * total(t.steps, t.step_bytes))
+def _loaded_bytes(t: TaskTimes) -> Any:
+    return over_kinds(t.tiles * total(t.steps, t.step_bytes))
 
 
 def _step_load_us(p: Problem, t: TaskTimes, miss_share: Any) -> Any:

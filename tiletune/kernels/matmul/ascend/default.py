@@ -6,7 +6,8 @@ The vendor's rule assumes its own chips. Here it also passes over tiles that do 
 import math
 
 from tiletune.errors import InputError
-from tiletune.kernels.matmul.ascend.problem import ACCUMULATOR_BYTES, BLOCK, Problem
+from tiletune.kernels.cube.problem import ACCUMULATOR_BYTES, BLOCK
+from tiletune.kernels.matmul.ascend.problem import Problem
 from tiletune.kernels.rounding import ceil_div, round_up
 
 _LINE_BYTES = 512

@@ -9,15 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from tiletune import dtypes
 from tiletune.devices.ascend.chip import AscendChip
-from tiletune.errors import InputError
 from tiletune.kernels.base import Workload
+from tiletune.kernels.cube.problem import ACCUMULATOR_BYTES, BLOCK, Product, whole_blocks
 from tiletune.kernels.limits import Limit
 from tiletune.kernels.rounding import round_up
 
-BLOCK = 16
-ACCUMULATOR_BYTES = 4
 L1_LIMIT = "L1 half"
 
 # ATB's int8 kernel keeps this much of each L1 half for the bias and scales of 256 columns.
@@ -25,59 +22,14 @@ INT8_RESERVED_BYTES = 6144
 INT8_MAX_N0 = 256
 
 
-class Problem:
-    """Methods that take tile sizes take numbers or columns."""
-
+class Problem(Product):
     def __init__(self, workload: Workload, chip: AscendChip) -> None:
-        fields: Any = workload.fields
-        self.chip = chip
-        self.batch: int = fields["batch"]
-        self.m: int = fields["m"]
-        self.k: int = fields["k"]
-        self.n: int = fields["n"]
-        self.trans_a: bool = fields["trans_a"]
-        self.trans_b: bool = fields["trans_b"]
-        self.nz_a: bool = fields["a_format"] == "nz"
-        self.nz_b: bool = fields["b_format"] == "nz"
-        self.bias: bool = fields["bias"]
-        self.int8: bool = fields["dtype"] == "int8"
-        self.element_bytes = dtypes.BYTES[fields["dtype"]]
-        self.out_element_bytes = dtypes.BYTES[fields["out_dtype"]]
+        super().__init__(workload, chip)
         self.k_block = 32 if self.int8 else BLOCK
-        if fields["weight_dtype"] != fields["dtype"]:
-            raise InputError(
-                f"the cube of {chip.name} multiplies operands of one type. "
-                "Use dtype=int8 for W8A8, or --device cpu for int8 weights alone"
-            )
-        if not chip.bfloat16 and "bfloat16" in (fields["dtype"], fields["out_dtype"]):
-            raise InputError(f"{chip.name} has no bfloat16 matmul. Use float16, or another device")
-        if not chip.float32_macs_per_cycle and fields["dtype"] == "float32":
-            raise InputError(f"{chip.name} has no float32 matmul. Use float16, or another device")
-
-    @property
-    def a_bytes(self) -> int:
-        return self.batch * self.m * self.k * self.element_bytes
-
-    @property
-    def b_bytes(self) -> int:
-        return self.batch * self.k * self.n * self.element_bytes
-
-    @property
-    def out_bytes(self) -> int:
-        return self.batch * self.m * self.n * self.out_element_bytes
-
-    def loops(self, m0: Any, n0: Any) -> tuple[Any, Any]:
-        """mLoop and nLoop."""
-        return (self.m - 1) // m0 + 1, (self.n - 1) // n0 + 1
 
     def tile_limits(self, m0: Any, k0: Any, n0: Any) -> Iterator[Limit]:
-        chip = self.chip
-        yield Limit("m0 range", "m0", m0, ">=", BLOCK)
-        yield Limit("k0 range", "k0", k0, ">=", self.k_block)
-        yield Limit("n0 range", "n0", n0, ">=", BLOCK)
-        yield Limit("m0 block", "m0", m0, "multiple of", BLOCK)
-        yield Limit("k0 block", "k0", k0, "multiple of", self.k_block)
-        yield Limit("n0 block", "n0", n0, "multiple of", BLOCK)
+        chip, tile = self.chip, {"m0": m0, "k0": k0, "n0": n0}
+        yield from whole_blocks(tile, m0=BLOCK, k0=self.k_block, n0=BLOCK)
         yield Limit("L0C", "4*m0*n0", ACCUMULATOR_BYTES * m0 * n0, "<=", chip.l0c_bytes, "bytes")
         used = self.l1_half_bytes(m0, k0, n0)
         yield Limit(L1_LIMIT, self._l1_formula(), used, "<=", chip.l1_bytes // 2, "bytes")

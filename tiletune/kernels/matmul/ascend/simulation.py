@@ -3,9 +3,10 @@
 from tiletune.devices.ascend import cube
 from tiletune.devices.ascend.simulation import Block, Buffer, Simulation, Timeline
 from tiletune.kernels.configs import Config
-from tiletune.kernels.matmul.ascend import swizzle, traffic
-from tiletune.kernels.matmul.ascend.problem import ACCUMULATOR_BYTES, BLOCK, Problem
-from tiletune.kernels.matmul.ascend.swizzle import Task
+from tiletune.kernels.cube import swizzle, traffic
+from tiletune.kernels.cube.problem import ACCUMULATOR_BYTES, BLOCK
+from tiletune.kernels.cube.swizzle import Task
+from tiletune.kernels.matmul.ascend.problem import Problem
 from tiletune.kernels.matmul.ascend.tasks import transfer_us_per_byte
 from tiletune.kernels.rounding import ceil_div, round_up
 

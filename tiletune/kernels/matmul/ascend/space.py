@@ -1,6 +1,6 @@
 """The space of the ping-pong matmul: the face that the rest of tiletune sees."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, cast
 
@@ -10,12 +10,16 @@ from tiletune.devices.ascend.chip import AscendChip
 from tiletune.devices.base import Device
 from tiletune.kernels.base import Workload
 from tiletune.kernels.configs import Columns, Config, Times, columns_of, take
+from tiletune.kernels.cube import passes, swizzle
+from tiletune.kernels.cube.model import CubeModel
+from tiletune.kernels.cube.problem import ACCUMULATOR_BYTES, BLOCK
 from tiletune.kernels.limits import Limit, holding
+from tiletune.kernels.matmul.aclnn.stock import stock_us
 from tiletune.kernels.matmul.ascend import candidates, cost, neighbours, optimum
 from tiletune.kernels.matmul.ascend.default import vendor_default
-from tiletune.kernels.matmul.ascend.problem import ACCUMULATOR_BYTES, BLOCK, Problem
+from tiletune.kernels.matmul.ascend.problem import Problem
 from tiletune.kernels.rounding import ceil_div, round_up
-from tiletune.kernels.space import Breakdown, CostModel, Space
+from tiletune.kernels.space import Breakdown, Space
 
 if TYPE_CHECKING:
     from tiletune.devices.ascend.simulation import Timeline
@@ -24,6 +28,8 @@ PARAMETERS = ("m0", "k0", "n0", "swizzlCount", "swizzlDirect")
 
 
 class PingPongSpace(Space):
+    about = "ATB's ping-pong matmul, which AKG's library path calls"
+
     def __init__(self, workload: Workload, device: Device) -> None:
         super().__init__(workload, device)
         self.problem = Problem(workload, cast(AscendChip, device))
@@ -34,15 +40,11 @@ class PingPongSpace(Space):
 
     @cached_property
     def model(self) -> "PingPongModel":
-        return PingPongModel(self)
+        return (ScaledModel if self.problem.vectors_scale else PingPongModel)(self, self.problem)
 
     def limits(self, c: Config | Columns) -> Iterator[Limit]:
         yield from self.problem.tile_limits(c["m0"], c["k0"], c["n0"])
-        count, direction = c["swizzlCount"], c["swizzlDirect"]
-        yield Limit("swizzle count", "swizzlCount", count, ">=", 1)
-        yield Limit("swizzle cores", "swizzlCount", count, "<=", self.problem.chip.cube_cores)
-        either = (direction == 0) | (direction == 1)
-        yield Limit("swizzle direction", "swizzlDirect in (0, 1)", either, "true")
+        yield from swizzle.limits(c, self.problem.chip.cube_cores)
 
     def candidates(self) -> Columns:
         p, default = self.problem, self.default()
@@ -96,7 +98,7 @@ class PingPongSpace(Space):
         )
 
 
-class PingPongModel(CostModel[PingPongSpace]):
+class PingPongModel(CubeModel[PingPongSpace]):
     constants = """
         bfloat16 clock_mhz cube_cores family float32_macs_per_cycle gm_alignment_bytes
         gm_bytes_per_us l0a_bytes l0a_bytes_per_cycle l0b_bytes l0b_bytes_per_cycle l0c_bytes
@@ -107,15 +109,6 @@ class PingPongModel(CostModel[PingPongSpace]):
         cube.store_bytes_per_cycle cube.transfer_us cube.unaligned_store_efficiency
         cube.warm_a_share cube.warm_b_share
     """
-
-    def buffers(self, config: Config) -> Mapping[str, tuple[int, int]]:
-        plan, chip = self.space.plan(config), self.space.problem.chip
-        return {
-            "L1": (plan["l1Bytes"], chip.l1_bytes),
-            "L0A": (plan["l0aBytes"], chip.l0a_bytes),
-            "L0B": (plan["l0bBytes"], chip.l0b_bytes),
-            "L0C": (plan["l0cBytes"], chip.l0c_bytes),
-        }
 
     def removed_by_limit(self) -> tuple[int, dict[str, int]]:
         default_is_extra = not self.space.is_listed(self.space.default())
@@ -140,7 +133,22 @@ class PingPongModel(CostModel[PingPongSpace]):
     def breakdown(self, config: Config) -> Breakdown:
         return cost.breakdown(self.space.problem, config)
 
+    def stock_us(self) -> float:
+        return stock_us(self.space.workload, self.product.chip)
+
     def simulate(self, config: Config) -> "Timeline":
         from tiletune.kernels.matmul.ascend.simulation import simulate
 
         return simulate(self.space.problem, config)
+
+
+class ScaledModel(PingPongModel):
+    """With the vector cores applying W8A8's scales, which takes the same time for every config."""
+
+    constants = f"{PingPongModel.constants} vector_cores cube.scale_cycles cube.vector_start_us"
+
+    def cost(self, columns: Columns) -> Times:
+        return super().cost(columns) + passes.scale_us(self.product)
+
+    def contenders(self) -> Iterable[Columns]:
+        return PingPongModel(self.space, self.product).contenders()

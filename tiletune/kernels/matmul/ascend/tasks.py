@@ -10,7 +10,8 @@ import numpy as np
 
 from tiletune.devices.ascend import cube
 from tiletune.kernels.configs import Times
-from tiletune.kernels.matmul.ascend.problem import BLOCK, Problem
+from tiletune.kernels.cube.problem import BLOCK
+from tiletune.kernels.matmul.ascend.problem import Problem
 from tiletune.kernels.rounding import round_up
 
 

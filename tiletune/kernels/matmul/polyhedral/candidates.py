@@ -8,7 +8,7 @@ import numpy as np
 
 from tiletune.errors import InputError
 from tiletune.kernels.configs import Columns, Config, count, take
-from tiletune.kernels.matmul.ascend.problem import BLOCK
+from tiletune.kernels.cube.problem import BLOCK
 from tiletune.kernels.matmul.polyhedral.problem import PARAMETERS, PolyhedralProblem
 from tiletune.kernels.rounding import ceil_div
 

@@ -8,10 +8,10 @@ import numpy as np
 from tiletune import dtypes
 from tiletune.devices.ascend import cube, vector
 from tiletune.kernels.configs import Columns, Config, Times, columns_of
+from tiletune.kernels.cube import traffic
+from tiletune.kernels.cube.problem import BLOCK
 from tiletune.kernels.elementwise import pointwise
-from tiletune.kernels.matmul.ascend import traffic
 from tiletune.kernels.matmul.ascend.cost import memory_time
-from tiletune.kernels.matmul.ascend.problem import BLOCK
 from tiletune.kernels.matmul.ascend.tasks import transfer_us_per_byte
 from tiletune.kernels.matmul.polyhedral.problem import PolyhedralProblem
 from tiletune.kernels.rounding import ceil_div

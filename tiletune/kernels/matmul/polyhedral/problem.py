@@ -17,9 +17,10 @@ from tiletune import dtypes
 from tiletune.devices.ascend.chip import AscendChip
 from tiletune.kernels.base import Workload
 from tiletune.kernels.configs import Columns, Config
+from tiletune.kernels.cube.problem import ACCUMULATOR_BYTES, BLOCK
 from tiletune.kernels.elementwise import pointwise
 from tiletune.kernels.limits import Limit
-from tiletune.kernels.matmul.ascend.problem import ACCUMULATOR_BYTES, BLOCK, Problem
+from tiletune.kernels.matmul.ascend.problem import Problem
 from tiletune.kernels.matmul.polyhedral.tail import tail_graph
 from tiletune.kernels.rounding import round_up
 

@@ -11,6 +11,7 @@ from tiletune.devices.base import Device
 from tiletune.kernels.base import Workload
 from tiletune.kernels.configs import Columns, Config, Times
 from tiletune.kernels.limits import Limit
+from tiletune.kernels.matmul.aclnn.stock import stock_us
 from tiletune.kernels.matmul.polyhedral import candidates, cost
 from tiletune.kernels.matmul.polyhedral.problem import PARAMETERS, PolyhedralProblem
 from tiletune.kernels.rounding import ceil_div
@@ -18,6 +19,8 @@ from tiletune.kernels.space import Breakdown, CostModel, Space
 
 
 class PolyhedralSpace(Space):
+    about = "the matmul that AKG's polyhedral compiler generates"
+
     def __init__(self, workload: Workload, device: Device) -> None:
         super().__init__(workload, device)
         self.problem = PolyhedralProblem(workload, cast(AscendChip, device))
@@ -75,6 +78,10 @@ class PolyhedralModel(CostModel[PolyhedralSpace]):
 
     def cost(self, columns: Columns) -> Times:
         return cost.cost(self.space.problem, columns)
+
+    def stock_us(self) -> float:
+        """Of the product alone: the stock operator leaves a tail to other kernels."""
+        return stock_us(self.space.workload, self.space.problem.chip)
 
     def breakdown(self, config: Config) -> Breakdown:
         return cost.breakdown(self.space.problem, config)

@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tiletune.kernels.configs import Config
-from tiletune.kernels.matmul.ascend.problem import Problem
+from tiletune.kernels.configs import Columns, Config
+from tiletune.kernels.cube.problem import Product
+from tiletune.kernels.limits import Limit
 
 Integers = NDArray[np.int64]
 
@@ -23,6 +24,14 @@ class Task(NamedTuple):
     batch: int
     rows: range
     columns: range
+
+
+def limits(c: Config | Columns, cores: int) -> Iterator[Limit]:
+    count, direction = c["swizzlCount"], c["swizzlDirect"]
+    yield Limit("swizzle count", "swizzlCount", count, ">=", 1)
+    yield Limit("swizzle cores", "swizzlCount", count, "<=", cores)
+    either = (direction == 0) | (direction == 1)
+    yield Limit("swizzle direction", "swizzlDirect in (0, 1)", either, "true")
 
 
 def tile_of(index: int, m_loop: int, n_loop: int, count: int, direction: int) -> tuple[int, int]:
@@ -35,7 +44,7 @@ def tile_of(index: int, m_loop: int, n_loop: int, count: int, direction: int) ->
     return band * count + row, n_loop - 1 - column if band % 2 else column
 
 
-def tasks(p: Problem, config: Config) -> Iterator[Task]:
+def tasks(p: Product, config: Config) -> Iterator[Task]:
     m0, n0 = config["m0"], config["n0"]
     m_loop, n_loop = p.loops(m0, n0)
     for number in range(p.batch * m_loop * n_loop):
@@ -46,7 +55,7 @@ def tasks(p: Problem, config: Config) -> Iterator[Task]:
 
 
 def tiles_per_core(
-    cores: int, batch: int, m_loop: Integers, n_loop: Integers, count: Integers, direction: Integers
+    cores: int, batch: Any, m_loop: Integers, n_loop: Integers, count: Integers, direction: Integers
 ) -> NDArray[np.float64]:
     """How many tiles of each kind every core gets, exactly, without visiting them.
 
@@ -62,7 +71,7 @@ def tiles_per_core(
 
 
 def _edge_tiles(
-    cores: int, batch: int, rows: Integers, columns: Integers, count: Integers
+    cores: int, batch: Any, rows: Integers, columns: Integers, count: Integers
 ) -> NDArray[np.float64]:
     """Per core in direction 0: all tiles, those of the last row, of the last column, and of both.
 

@@ -1,0 +1,1 @@
+"""The arithmetic of cube cores, which every kind of matmul shares."""

@@ -1,0 +1,144 @@
+"""The time of a whole launch of tasks. docs/model.md has the formulas in words."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tiletune.devices.ascend import cube
+from tiletune.kernels.cube import traffic
+from tiletune.kernels.cube.pipes import Pipes, Schedule, pipes, slowest, task_us
+from tiletune.kernels.cube.problem import BLOCK, Product
+from tiletune.kernels.rounding import round_up
+
+
+class Side(NamedTuple):
+    """One side of the output, cut among tasks. Both arrays are indexed [at the edge?, config]."""
+
+    lengths: Any
+    counts: Any
+
+    @classmethod
+    def cut(cls, size: int, length: Any) -> "Side":
+        full = (size - 1) // length
+        lengths = np.array([np.minimum(length, size), size - full * length], dtype=float)
+        return cls(lengths, np.array([full, full * 0 + 1], dtype=float))
+
+
+class Launch(NamedTuple):
+    """A kernel with one config or columns of them, as the model sees it."""
+
+    schedule: Schedule
+    cores: Any
+    rows: Side
+    columns: Side
+    cold_bytes: tuple[Any, Any]
+    refetched_bytes: tuple[Any, Any] = (0.0, 0.0)
+    """Of A and of B: fetched from GM at their first use, and again later."""
+    splits: Any = 1
+    """How many tasks share the depth of one rectangle."""
+    depth: Any = None
+    """Of the longest of those tasks."""
+    spilled_bytes: Any = 0.0
+    """Partial sums that go through GM, as L2 cannot keep them."""
+    vector_us: Any = 0.0
+    """Work of the vector cores, or a resident operand's load, that nothing overlaps."""
+    tiles_per_core: Callable[[], Any] | None = None
+    """The tasks of each kind on each core, where the order is known well enough to count them."""
+
+
+class Timing(NamedTuple):
+    """Arrays that are per task are indexed [in the last row?, in the last column?, config]."""
+
+    tasks: Any
+    pipes: Pipes
+    load_us: Any
+    task_us: Any
+    hit_rate: Any
+    memory_us: Any
+    launch_us: Any
+    total_us: Any
+
+
+def timing(p: Product, launch: Launch, at_best: bool = False) -> Timing:
+    """`at_best` gives a lower bound for any order of the same tasks."""
+    chip, s = p.chip, launch.schedule
+    depth = float(p.k) if launch.depth is None else launch.depth * 1.0
+    busy = pipes(p, s, launch.rows.lengths[:, None], launch.columns.lengths, depth)
+    tasks = launch.rows.counts[:, None] * launch.columns.counts * (p.batch * launch.splits)
+    count = over_kinds(tasks)
+    cores = np.minimum(count, launch.cores)
+
+    # Traffic goes by the mean task, and a core's time by the longest.
+    mean_tasks = tasks * (p.k / (depth * launch.splits))
+    a_bytes, b_bytes = over_kinds(mean_tasks * busy.a_bytes), over_kinds(mean_tasks * busy.b_bytes)
+    again_a, again_b = (0.0, 0.0) if at_best else launch.refetched_bytes
+    missed_a, missed_b = launch.cold_bytes[0] + again_a, launch.cold_bytes[1] + again_b
+    late_a, late_b = _late_share(p, missed_a, a_bytes), _late_share(p, missed_b, b_bytes)
+    late_us = 1 / (chip.cube.read_miss_bytes_per_cycle * chip.clock_mhz)
+    load_us = busy.load_us + busy.a_bytes * (late_a * late_us) + busy.b_bytes * (late_b * late_us)
+    each_us = task_us(p, s, busy, load_us)
+
+    missed_bytes = missed_a + missed_b
+    hit_bytes = np.maximum(a_bytes + b_bytes - missed_bytes, 0.0)
+    l2_bytes = hit_bytes + chip.cube.write_share * over_kinds(mean_tasks * busy.stored_bytes)
+    gm_bytes = missed_bytes + launch.spilled_bytes + traffic.written_back_bytes(p)
+    memory_us = l2_bytes / (chip.l2_bytes_per_us * chip.cube.hit_efficiency)
+    memory_us += gm_bytes / (chip.gm_bytes_per_us * chip.cube.miss_efficiency)
+
+    rounds, mean_us = np.ceil(count / cores), over_kinds(tasks * each_us) / count
+    if launch.tiles_per_core is None:
+        core_us = np.where(tasks > 0, each_us, 0.0).max(axis=(0, 1)) + (rounds - 1) * mean_us
+    elif at_best:
+        core_us = fairest_deal(launch.cores, tasks, each_us)
+    else:
+        core_us = over_kinds(launch.tiles_per_core() * each_us[..., None]).max(axis=-1)
+    # A thin last round cannot use the whole memory system.
+    last_share = 1 - (rounds - 1) * cores / count
+    last_core_us, exponent = core_us / rounds, chip.cube.memory_exponent
+    last_us = slowest(exponent, last_core_us, memory_us * last_share)
+    before_us = slowest(exponent, last_core_us, memory_us * cores / count) * (rounds - 1)
+
+    launch_us = chip.cube.start_us + chip.cube.core_launch_us * cores
+    ends_us = busy.first_load_us[0, 0] + busy.last_store_us[0, 0] * (1 - s.store_wait)
+    total_us = launch_us + launch.vector_us + ends_us + before_us + last_us
+    hit_rate = hit_bytes / (hit_bytes + missed_bytes + 1e-9)
+    return Timing(tasks, busy, load_us, each_us, hit_rate, memory_us, launch_us, total_us)
+
+
+def least_us(p: Product, rows: Side, columns: Side) -> Any:
+    """No launch with such tiles costs less: the mean core's multiplies or loads."""
+    chip, high, wide = p.chip, rows.lengths[:, None], columns.lengths
+    padded = round_up(high, BLOCK), p.k, round_up(wide, BLOCK)
+    multiply_us = cube.multiply_us(chip, *padded, p.element_bytes)
+    read_rate = chip.cube.read_bytes_per_cycle * chip.clock_mhz
+    each_us = np.maximum(multiply_us, (high + wide) * (p.k * p.element_bytes / read_rate))
+    tasks = rows.counts[:, None] * columns.counts * p.batch
+    return chip.cube.start_us + over_kinds(tasks * each_us) / chip.cube_cores
+
+
+def fairest_deal(cores: Any, tiles: Any, task_us: Any) -> Any:
+    """The busiest core's time is at least this, whichever core gets which tile."""
+    tasks, full_us = over_kinds(tiles), task_us[0, 0]
+    mean_us = over_kinds(tiles * task_us) / np.minimum(tasks, cores)
+    # Some cores run a task in every round. At best they share all the savings of the edge tiles.
+    rounds = np.ceil(tasks / cores)
+    saved_us = np.maximum(full_us - task_us, 0.0)
+    shared_us = over_kinds(tiles * saved_us) / (tasks - (rounds - 1) * cores)
+    longest_us = rounds * full_us - np.minimum(shared_us, rounds * saved_us.max(axis=(0, 1)))
+    # And some core gets its share, rounded up, of the tiles that save nothing.
+    full_tiles = over_kinds(tiles * (saved_us == 0))
+    return np.max([mean_us, longest_us, np.ceil(full_tiles / cores) * full_us], axis=0)
+
+
+def over_kinds(values: Any) -> Any:
+    """Adds in a fixed order, so that a config's result does not depend on its company."""
+    by_column = values[0] + values[1]
+    return by_column[0] + by_column[1]
+
+
+def _late_share(p: Product, missed_bytes: Any, loaded_bytes: Any) -> Any:
+    """The share of an operand's loads that wait for GM. Cores that need the same line at the same
+    time all wait, though it is fetched once."""
+    sharers = 1 + p.chip.cube.shared_miss_share * (p.chip.cube_cores - 1)
+    return np.minimum(missed_bytes * sharers / (loaded_bytes + 1e-9), 1.0)

@@ -1,0 +1,1 @@
+"""MatMulV3, the stock operator behind `aclnnMatmul`. Other paths import `stock` alone."""
