@@ -50,6 +50,7 @@ def cast(values: ArrayLike, dtype: str) -> NDArray[Any]:
         with np.errstate(over="ignore", invalid="ignore"):
             return np.asarray(values).astype(dtype)
     wide = np.asarray(values).astype(np.float32)
-    bits = wide.view(np.uint32).astype(np.uint64)
+    # Signed, since NumPy 1 would join an unsigned scalar and a Python int as floats.
+    bits = wide.view(np.uint32).astype(np.int64)
     nearest_even = (bits + 0x7FFF + ((bits >> 16) & 1)) & 0xFFFF0000
     return np.where(np.isnan(wide), wide, nearest_even.astype(np.uint32).view(np.float32))

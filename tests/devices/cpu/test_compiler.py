@@ -77,6 +77,13 @@ def test_without_a_compiler_only_compiling_fails(monkeypatch, cache):
             action()
 
 
+def test_an_old_gcc_is_named(monkeypatch, cache):
+    as_gcc_8 = ["-U__clang__", "-U__GNUC__", "-D__GNUC__=8"]
+    monkeypatch.setenv("CC", shlex.join([*compiler.find().command, *as_gcc_8]))
+    with pytest.raises(TuningError, match="Set CC to GCC 9 or later"):
+        toy().code.function({"fault": FINE})
+
+
 def test_a_cached_kernel_needs_no_compiler(monkeypatch, cache):
     toy().code.library({"fault": FINE})
     monkeypatch.setenv("PATH", str(cache))

@@ -25,9 +25,13 @@ def stored(values: NDArray[Any], dtype: str) -> NDArray[Any]:
     """Values as a kernel takes them."""
     if dtype != "bfloat16":
         return np.asarray(values, dtype)
-    bits: NDArray[Any] = dtypes.cast(values, dtype).view(np.uint32) >> 16
+    bits: NDArray[Any] = dtypes.cast(values, dtype).view(np.uint32) >> np.uint32(16)
     return bits.astype(np.uint16)
 
 
 def values_of(array: NDArray[Any], dtype: str) -> NDArray[Any]:
-    return (array.astype(np.uint32) << 16).view(np.float32) if dtype == "bfloat16" else array
+    return (
+        (array.astype(np.uint32) << np.uint32(16)).view(np.float32)
+        if dtype == "bfloat16"
+        else array
+    )

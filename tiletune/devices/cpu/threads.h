@@ -1,5 +1,10 @@
 // ---- A thread pool and scratch memory, shared by every tiletune kernel in the process.
 
+// Every kernel starts here, so this error comes first. GCC 9 brought __builtin_convertvector.
+#if defined(__GNUC__) && !defined(__clang__) && __GNUC__ < 9
+#error "this GCC is too old for tiletune's kernels. Set CC to GCC 9 or later, or to Clang"
+#endif
+
 #define _GNU_SOURCE 1
 #include <pthread.h>
 #include <sched.h>

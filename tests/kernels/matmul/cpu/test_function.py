@@ -12,7 +12,8 @@ def normal(*shape):
 
 
 def assert_close(got, expected):
-    np.testing.assert_allclose(got, expected, atol=1e-4, strict=True)
+    assert (got.shape, got.dtype) == (expected.shape, expected.dtype)
+    np.testing.assert_allclose(got, expected, atol=1e-4)
 
 
 @pytest.fixture(scope="module")
