@@ -33,9 +33,68 @@ def typed(line):
     return request.workload
 
 
+def attention(query, key, value=None, **others):
+    """FusedInferAttentionScore, with its optional inputs in their slots."""
+    slots = [(query, "FLOAT16"), (key, "FLOAT16"), (value or key, "FLOAT16")]
+    slots += [("", "DT_UNDEFINED")] * 28
+    places = {
+        "mask": (4, "INT8"),
+        "lengths": (5, "INT64"),
+        "table": (14, "INT32"),
+        "rope": (24, "FLOAT16"),
+    }
+    for name, shape in others.items():
+        slots[places[name][0]] = shape, places[name][1]
+    shapes, types = map(";".join, zip(*slots, strict=True))
+    return "FusedInferAttentionScore", shapes, f"{types}>FLOAT16", query
+
+
+DECODE = attention("6,32,128", "99,128,512", mask="2048,2048", lengths="6", table="6,40")
+PREFILL = "flash_attention num_heads=32 kv_heads=4 head_size=128"
+
+
 @pytest.mark.parametrize(
     ("row", "expected"),
     [
+        (DECODE, "paged_attention num_tokens=6 num_heads=32 kv_heads=4 head_size=128 context=900"),
+        (
+            attention("6,16,1,512", "99,1,64,512", table="6,40", rope="6,16,1,64"),
+            "mla_attention num_tokens=6 num_heads=16 context=900 block_size=64",
+        ),
+        (
+            attention("512,32,128", "99,128,512", mask="2048,2048", table="2,40"),
+            f"{PREFILL} batch=2 seq_len=256 context=900",
+        ),
+        (
+            attention("300,32,128", "300,4,128", mask="2048,2048", lengths="1"),
+            f"{PREFILL} seq_len=300",
+        ),
+        (attention("2,32,512,128", "2,4,512,128"), f"{PREFILL} batch=2 seq_len=512 causal=false"),
+        (
+            attention("2,512,32,128", "2,640,4,128", mask="512,640"),
+            f"{PREFILL} batch=2 seq_len=512 context=640",
+        ),
+        (
+            attention("64,16,128", "64,16,128", mask="2048,2048", lengths="1", rope="64,16,64"),
+            "flash_attention seq_len=64 num_heads=16 head_size=192 value_size=128",
+        ),
+        (
+            ("FlashAttentionScore", "512,2,4096;512,2,512;512,2,512", "FLOAT16", "2,32,512,8"),
+            f"{PREFILL} batch=2 seq_len=512 causal=false",
+        ),
+        (
+            ("GroupedMatmul", "96,256;8,256,512;;;;;;8", "DT_BF16", "96,512"),
+            "grouped_matmul m=96 k=256 n=512 groups=8 dtype=bf16",
+        ),
+        (
+            (
+                "GroupedMatmul",
+                "96,256;8,256,256;;8,256;;;;8;96",
+                "INT8;" * 8 + "FLOAT>FLOAT16",
+                "96,256",
+            ),
+            "grouped_matmul m=96 k=256 n=256 groups=8 dtype=int8 token_scale=true",
+        ),
         (MATMUL, f"{STOCK} m=12 k=256 n=512 trans_b=true"),
         (
             ("MatMulV3", "12,256;256,512;", "DT_BF16", "12,512"),
@@ -97,10 +156,23 @@ def typed(line):
     ],
 )
 def test_operators(read, row, expected):
-    (request,) = read(profile(row))
+    (request,) = read(profile(row), context=900)
     assert request.workload == typed(expected)
     space = Space.of(request.workload, devices.find("ascend910b2"))
     assert space.refusal(space.default()) is None
+
+
+@pytest.mark.parametrize(
+    ("row", "reason"),
+    [
+        (DECODE, "no context lengths. Give one with --context"),
+        (attention("2,64,32,128", "2,64,32,128"), "do not tell heads from tokens"),
+        (("Add", "8;8", "COMPLEX64", "8"), "the type 'COMPLEX64'"),
+    ],
+)
+def test_what_a_profile_leaves_open_is_skipped(read, row, reason):
+    (request,) = read(profile(row))
+    assert reason in request.skipped
 
 
 @pytest.mark.parametrize("options", [{}, {"header": OP_SUMMARY}])
@@ -161,7 +233,12 @@ def test_a_row_leaves_little_in_memory(read, tmp_path):
 
 
 @given(
-    st.sampled_from(["MatMulV2", "QuantBatchMatmulV3", "AddRmsNorm", "Cast", "ScatterPaKvCache"]),
+    st.sampled_from(
+        [
+            *("MatMulV2", "QuantBatchMatmulV3", "GroupedMatmul", "AddRmsNorm", "ScatterPaKvCache"),
+            *("FusedInferAttentionScore", "FlashAttentionScore"),
+        ]
+    ),
     st.lists(st.lists(st.sampled_from(["16", "16", "3", "0", "-1", "x"]), max_size=5), max_size=4),
     st.sampled_from(["FLOAT", "DT_BF16", "INT8", "DT_UNDEFINED", ""]),
     st.sampled_from(["ND", "FRACTAL_NZ"]),

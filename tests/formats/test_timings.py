@@ -88,11 +88,18 @@ def test_mistakes(read, text, message):
         read(text)
 
 
+def test_rows_of_unknown_length_calibrate_nothing(read):
+    found = read(profile(("GroupedMatmul", "96,256;8,256,512;;;;;;8", "DT_BF16", "96,512")))
+    assert not found.timings
+    assert found.skipped == {"GroupedMatmul: its time depends on lengths that a profile lacks": 1}
+
+
 def test_a_profiled_matmul_is_the_stock_operator_and_the_rest_is_counted(read):
     matmul = ("MatMulV2", "512,4096;1024,4096", "FLOAT16", "512,1024")
     rows = [matmul, ("Sort", "8,8", "FLOAT", "8,8"), ("MatMul", "3,4;5,6", "FLOAT16", "3,6")]
     found = read(profile(*rows, matmul, matmul, times=[10, 1, 1, 90, 20]))
     ((work, config, time_us),) = found.timings
     assert (work["path"], time_us) == ("aclnn", 20)
-    assert config == Space.of(work, CHIP).default()
+    model = Space.of(work, CHIP).model
+    assert model.predict_one(config) == pytest.approx(model.stock_us())
     assert found.skipped == {"other operators": 1, "MatMul: its shapes do not multiply": 1}

@@ -112,8 +112,10 @@ def _config(values: Mapping[str, str], space: Space) -> Config:
 
 
 def _unstated_config(space: Space) -> Config | None:
-    """The stock operator tiles by the vendor's rule, which is its space's default."""
-    return space.default() if space.workload.fields.get("path") == "aclnn" else None
+    """These stock operators tile by the vendor's rule, which is their space's default."""
+    work = space.workload
+    is_stock = work.fields.get("path") == "aclnn" or work.kernel == "flash_attention"
+    return space.default() if is_stock else None
 
 
 def _profile_timings(table: Table, chip: AscendChip) -> Timings:

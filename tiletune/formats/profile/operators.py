@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import lru_cache, partial
 
 from tiletune.errors import InputError
-from tiletune.formats.profile import products
+from tiletune.formats.profile import attention, products
 from tiletune.formats.profile.tensors import Operands, Reading
 
 # The names of the inputs, in the operator's order, and what it computes.
@@ -41,6 +41,8 @@ def reader_of(operator: str) -> Callable[[Operands], Reading] | None:
     name = re.sub(r"(v\d)?(aicore)?(_\d+)*$", "", name.removeprefix("aclnn")).replace("_", "")
     if name.startswith("reshapeandcache"):
         return _cache_write
+    if name.startswith("pagedattention"):
+        return attention.inference
     if name in _EXPRESSIONS:
         return partial(_elementwise, *_EXPRESSIONS[name])
     return _READERS.get(name)
@@ -82,6 +84,11 @@ def _cache_write(op: Operands) -> Reading:
 _READERS: dict[str, Callable[[Operands], Reading]] = {
     **dict.fromkeys(("matmul", "matmulcommon", "batchmatmul", "batchmatmulnd"), products.matmul),
     "quantbatchmatmul": products.quantised_matmul,
+    "groupedmatmul": products.grouped_matmul,
+    "fusedinferattentionscore": attention.inference,
+    "promptflashattention": attention.inference,
+    "increflashattention": attention.inference,
+    "flashattentionscore": attention.training,
     "scatterpakvcache": _cache_write,
     **dict.fromkeys(("addrmsnorm", "addrmsnormbias", "inplaceaddrmsnorm"), _add_rms_norm),
     "swiglu": _swiglu,

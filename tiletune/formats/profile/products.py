@@ -3,6 +3,8 @@
 from tiletune.errors import InputError
 from tiletune.formats.profile.tensors import Operands, Reading, Tensor
 
+_BIAS, _SCALE, _TOKEN_SCALE = 2, 3, 8  # among GroupedMatmul's inputs
+
 
 def matmul(op: Operands) -> Reading:
     if op.input(0).dtype == "float32" and op.may_be_hf32:
@@ -21,6 +23,23 @@ def quantised_matmul(op: Operands) -> Reading:
     has_offset = len(op.inputs) == 6 and bool(op.input(3).shape)
     bias = len(optional) > token_scale + has_offset
     return Reading("matmul", given | _scales(op, op.input(2), token_scale) | {"bias": bias})
+
+
+def grouped_matmul(op: Operands) -> Reading:
+    """The rows of each group are a tensor's values, and A may have room for more than came."""
+    a, b = op.input(0), op.input(1)
+    groups = b.matrix()[0]
+    if len(a.shape) != 2 or len(b.shape) < 3 or len(op.outputs[0].shape) != 2:
+        raise InputError("its groups are not rows of one A, with their weights in one B")
+    m, n = op.outputs[0].shape
+    trans_a, trans_b, k = _transposes(a, b, m, n, usual_trans_b=False)
+    if trans_a:
+        raise InputError("its A is transposed")
+    given = {"m": m, "k": k, "n": n, "groups": groups, "trans_b": trans_b, **_types(op)}
+    given["bias"] = bool(op.input(_BIAS).shape)
+    if a.dtype == "int8":
+        given |= _scales(op, op.input(_SCALE), bool(op.input(_TOKEN_SCALE).shape))
+    return Reading("grouped_matmul", given, is_whole=False)
 
 
 def _product(op: Operands) -> dict[str, object]:
