@@ -1,13 +1,15 @@
 """Measured time and memory at a usual size and at ten times it, and refusals past each limit.
 
-usage: python benchmarks/scaling.py
+usage: python benchmarks/scaling.py [WORD]    only the rows whose name has the word
 """
 
 import json
 import resource
+import sys
 
 from commands import scratch, tiletune
 
+from tests.formats.profiles import profile
 from tests.samples import OWN_KERNEL, bias_add, description, op, tensor, write
 from tiletune import bounds
 
@@ -37,6 +39,28 @@ def table(folder, count):
     )
 
 
+def launches(folder, count):
+    """As wide as the profiler's rows, with 46 columns, and 200 different shapes."""
+    kinds = [
+        kind
+        for m in range(1, 51)
+        for kind in (
+            ("MatMulV2", f"{m},2048;5120,2048", "DT_BF16", f"{m},5120"),
+            ("RmsNorm", f"{m},2048;2048", "DT_BF16", f"{m},2048;{m},1"),
+            ("SwiGlu", f"{m},1536", "DT_BF16", f"{m},768"),
+            ("MoeGatingTopK", f"{m},128", "DT_BF16", f"{m},8"),
+        )
+    ]
+    rows = (kinds[at % len(kinds)] for at in range(count))
+    times = (2 + at % 997 / 10 for at in range(count))
+    return write(folder / "kernel_details.csv", profile(*rows, times=times, counters=36))
+
+
+def csv_export(folder, count):
+    tiletune(folder, *seeded(records_file, "csv")(folder, count))
+    return (folder / "out").rename(folder / "out.csv")
+
+
 def chain(folder, count):
     tensors = [tensor(f"t{number}", (64, 1024)) for number in range(count + 1)]
     ops = [op("Mul", [tensors[n], tensors[0]], tensors[n + 1]) for n in range(count)]
@@ -63,6 +87,8 @@ JOBS = {
     "seed records": (10_000, lambda *at: ("seed", records_file(*at))),
     "export records": (10_000, seeded(records_file, "json")),
     "query table rows": (500, lambda *at: ("query", table(*at), "--json")),
+    "list a CSV export": (10_000, lambda *at: ("tune", csv_export(*at), "--dry-run")),
+    "tune a profile's rows": (19_900, lambda *at: ("tune", launches(*at))),
     "tune descriptions": (50, lambda *at: ("tune", dump(*at), "--json")),
     "tune a graph of ops": (50, lambda *at: ("tune", chain(*at), "--json")),
     "tune a matmul's rows": (
@@ -97,12 +123,16 @@ REFUSALS = {
 }
 
 
+def chosen(rows):
+    return [row for row in rows.items() if "".join(sys.argv[1:]) in row[0]]
+
+
 def one_gigabyte():
     resource.setrlimit(resource.RLIMIT_AS, (10**9, 10**9))
 
 
 print("| Job, measured | Usual size | s | MB | Ten times: s | MB |\n|---|--:|--:|--:|--:|--:|")
-for name, (usual, arguments) in JOBS.items():
+for name, (usual, arguments) in chosen(JOBS):
     cells = []
     for count in (usual, 10 * usual):
         with scratch() as folder:
@@ -111,7 +141,7 @@ for name, (usual, arguments) in JOBS.items():
     print(f"| {name} | {usual:,} | {' | '.join(cells)} |", flush=True)
 
 print("\n| Refused under a 1 GB cap | s, measured |\n|---|--:|")
-for name, arguments in REFUSALS.items():
+for name, arguments in chosen(REFUSALS):
     with scratch() as folder:
         run = tiletune(folder, *arguments(folder), status=2, preexec_fn=one_gigabyte)
     print(f"| {name} | {run.seconds:.2f} |", flush=True)
