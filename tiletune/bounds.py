@@ -17,3 +17,4 @@ TABLE_ROWS = 2_000_000  # so that the export of a large repository reads back
 RANGE_SIZES = 16_384  # sizes in one range
 SPACE = 20_000_000  # combinations, before constraints
 TRIALS = 100_000
+MODEL_LAYERS = 1024

@@ -1,0 +1,1 @@
+"""A Hugging Face `config.json` becomes blocks (`reading`), and those become `workloads`."""

@@ -1,0 +1,200 @@
+"""From a `config.json` to the blocks of one rank."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from tiletune import bounds
+from tiletune.errors import InputError, shown
+from tiletune.kernels.rounding import ceil_div
+from tiletune.models import streams
+from tiletune.models.attention import attention_blocks, is_encoder
+from tiletune.models.blocks import Block, Experts, Linear, Model, Ranks, Scheme, Skipped
+from tiletune.models.config import Config, Table, data, family_entry
+from tiletune.models.feed_forward import expert_blocks, mlp_blocks
+from tiletune.models.layout import layer_count, layout_of
+from tiletune.models.norms import norm
+from tiletune.models.quantisation import read_quantisation
+from tiletune.models.recurrent import recurrent_blocks
+
+_VOCABULARY_MULTIPLE = 64  # vLLM's DEFAULT_VOCAB_PADDING_SIZE
+_FIELDS_SHOWN = 24
+_ONE_RANK = Ranks()
+_TOWERS = Skipped("vision or audio", "only the language model is read", "prefill")
+_Placed = tuple[Config, Block]
+"""A block, with the fields of its layer."""
+
+
+def read_model(
+    raw: Table,
+    folder: Path,
+    ranks: Ranks = _ONE_RANK,
+    served_as: Callable[[Scheme | None], Scheme | None] = lambda scheme: scheme,
+) -> Model:
+    """`folder` holds the config, and may hold files on its quantisation. `served_as` replaces the
+    scheme of each layer that can be quantised."""
+    stated, model_type, family = _language_model(raw)
+    config = Config(stated, family)
+    quantisation = read_quantisation(folder, stated, raw)
+    placed = []
+    for layer, block in _blocks(config, ranks):
+        if isinstance(block, Linear | Experts) and block.module:
+            scheme = quantisation.scheme(layer.layer, block.module)
+            block = block._replace(scheme=served_as(scheme))
+        placed.append((layer, block))
+    is_quantised = any(getattr(block, "scheme", None) for _, block in placed)
+    if is_quantised and (unplaced := quantisation.unplaced(layer_count(config))):
+        quantisation.doubts.append(
+            f"its quantisation treats {shown(unplaced[0])} apart, which matches no layer here"
+        )
+    if any(isinstance(raw.get(tower), dict) for tower in ("vision_config", "audio_config")):
+        placed.append((config, _TOWERS))
+    whole = placed if ranks == _ONE_RANK else list(_blocks(config, _ONE_RANK))
+    return Model(
+        name=_name(model_type, config, [block for _, block in whole]),
+        blocks=_counted(placed),
+        max_context=config.size("max_context"),
+        is_encoder=is_encoder(config),
+        doubts=[*_doubts(config, model_type), *quantisation.doubts],
+    )
+
+
+def stated_dtype(raw: Table) -> str | None:
+    dtype = Config(_language_model(raw)[0], None).get("dtype") or Config(raw, None).get("dtype")
+    return str(dtype).lower().removeprefix("torch.") if dtype else None
+
+
+def _language_model(raw: Table) -> tuple[Table, str, Table | None]:
+    """Its fields, its family's name, and that family's entry."""
+    if raw.get("is_encoder_decoder"):
+        raise InputError("encoder-decoder models are not supported. Give its workloads in a table")
+    stated, model_type = raw, raw.get("model_type")
+    inherited = ("vocab_size", "architectures", "tie_word_embeddings")
+    nested = None
+    while key := next((k for k in data("fields")["nested"] if isinstance(stated.get(k), dict)), ""):
+        outer = {name: stated[name] for name in inherited if name in stated}
+        inner = {name: value for name, value in stated[key].items() if value is not None}
+        stated, nested = {**stated[key], **outer, **inner}, key
+        model_type = stated.get("model_type") or model_type
+    model_type = str(model_type or "").lower()
+    is_draft = "assistant" in str(raw.get("model_type"))  # it runs on another model's layers
+    family = None if is_draft else family_entry(model_type)
+    if family and nested:  # it is saved without the sizes that have their default
+        family = {**family.get("nested", {}), **family}
+    if Config(stated, family).get("width") is not None:
+        return stated, model_type, family
+    if nested:
+        raise InputError(
+            f"{nested} has no hidden_size, which was left to the default of {shown(model_type)}. "
+            "Give the config.json of the language model itself"
+        )
+    raise InputError(
+        "neither a kernel description (it has no op_desc) nor a model config (it has no "
+        "hidden_size). To load a repository of tilings, use tiletune seed"
+    )
+
+
+def _blocks(config: Config, ranks: Ranks) -> Iterator[_Placed]:
+    layers = layer_count(config)
+    if layers > bounds.MODEL_LAYERS:
+        raise InputError(f"{layers} layers are over the limit of {bounds.MODEL_LAYERS}")
+    for index in range(layers):
+        layer = config.of_layer(index, layers)
+        yield from ((layer, block) for block in _layer(layer, ranks))
+    for block in (*streams.once(config, layers), *_head(config, ranks)):
+        yield config, block
+
+
+def _layer(config: Config, ranks: Ranks) -> Iterator[Block]:
+    mixer, feed_forward = layout_of(config)
+    config.windowed = mixer == "window"
+    if config.family.get("double_layers"):
+        yield from streams.around_sublayer(config, has_norm=True)
+        yield from attention_blocks(config, ranks)
+        yield from streams.around_sublayer(config, has_norm=True)
+        yield from mlp_blocks(config, ranks)
+    if mixer != "none":
+        yield from streams.around_sublayer(config, has_norm=True)
+    if mixer in ("full", "window", "both"):
+        yield from attention_blocks(config, ranks)
+    elif config.is_known:
+        config.pass_over("heads", "kv_heads")
+    if mixer in ("recurrent", "both"):
+        yield from recurrent_blocks(config, ranks)
+    if feed_forward != "none":
+        # Side by side, attention and the MLP read one norm.
+        is_parallel = config.flag("parallel") and mixer != "none"
+        yield from streams.around_sublayer(config, has_norm=not is_parallel)
+    if feed_forward == "dense":
+        yield from mlp_blocks(config, ranks)
+    elif feed_forward == "experts":
+        yield from expert_blocks(config, ranks)
+    for kind in sorted({mixer, feed_forward} - {"none", *data("fields")["layer_kinds"].values()}):
+        config.guesses[f"nothing for layers of the kind {kind}"] = None
+        yield Skipped("unknown layer", f"the kind {kind} is not known")
+    yield from streams.after_layer(config)
+
+
+def _head(config: Config, ranks: Ranks) -> Iterator[Block]:
+    width, vocabulary = config.required("width"), config.size("vocabulary")
+    yield norm(config, "norm", width)
+    encoder, classes = is_encoder(config), str(config.get("architectures") or "LM")
+    if re.search("Classification|Reward", classes) or (encoder and "LM" not in classes):
+        yield Skipped("head", "this class of model predicts no tokens")
+    elif not vocabulary:
+        config.guesses["no head, as vocab_size is missing"] = None
+        yield Skipped("head", "the config has no vocab_size")
+    else:
+        inner = config.size("embedding_width") or width
+        if inner != width or config.family.get("head_transform"):
+            bias = bool(config.family.get("head_transform") and config.flag("bias"))
+            yield Linear("head transform", width, inner, bias=bias, last_token_only=not encoder)
+        padded = ceil_div(vocabulary, _VOCABULARY_MULTIPLE) * _VOCABULARY_MULTIPLE
+        columns, bias = ranks.share(padded, "padded vocabulary"), bool(config.flag("head_bias"))
+        yield Linear("head", inner, columns, bias=bias, last_token_only=not encoder)
+
+
+def _counted(placed: list[_Placed]) -> dict[Block, int]:
+    """Blocks of one name that differ are told apart by their layers."""
+    layers: dict[Block, list[Config]] = defaultdict(list)
+    for layer, block in placed:
+        layers[block].append(layer)
+    namesakes = Counter(block.name for block in layers)
+    taken: set[str] = set()
+    counted = {}
+    for block, own in layers.items():
+        name = block.name
+        if namesakes[name] > 1 and all(layer.windowed for layer in own):
+            name = name if name.startswith("windowed") else f"windowed {name}"
+        if name in taken:
+            name = f"{name} @{own[0].layer}"
+        taken.add(name)
+        counted[block._replace(name=name)] = len(own)
+    return counted
+
+
+def _name(model_type: str, config: Config, blocks: list[Block]) -> str:
+    weights = 0
+    for block in blocks:
+        if isinstance(block, Linear) and block.phase != "decode":
+            has_twin = block.name == "head" and config.flag("tied") is False  # the embedding
+            weights += block.batch * block.k * block.n * (1 + has_twin)
+        elif isinstance(block, Experts):
+            weights += block.total * block.input_width * block.width * (2 + block.gated)
+    unit, scale = ("b", 1e9) if weights >= 1e9 else ("m", 1e6)
+    family = re.sub(r"_text$|[^\w-]", "", model_type, flags=re.ASCII)[:32] or "model"
+    return f"{family}-{float(f'{weights / scale:.3g}'):g}{unit}"
+
+
+def _doubts(config: Config, model_type: str) -> Iterator[str]:
+    guesses = f" Guessed: {'; '.join(config.guesses)}." if config.guesses else ""
+    if not config.is_known:
+        what = f"the family {shown(model_type, 40)} is not known" if model_type else "no model_type"
+        yield f"{what}, so the model is read from its fields alone.{guesses}"
+    elif guesses:
+        yield f"some shapes may be wrong.{guesses}"
+    if unread := config.not_understood():
+        more = f" and {len(unread) - _FIELDS_SHOWN} more" * (len(unread) > _FIELDS_SHOWN)
+        listed = ", ".join(unread[:_FIELDS_SHOWN])
+        yield f"these fields were not understood, so some shapes may be wrong: {listed}{more}"

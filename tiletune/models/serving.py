@@ -1,0 +1,40 @@
+"""How a model is run, which its config leaves open."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tiletune.models.blocks import Model, Phase
+
+DEFAULT_TOKENS = (1, 16, 256)
+DEFAULT_PREFILL = (512, 4096)
+DEFAULT_CONTEXT = 4096
+
+
+class Step(NamedTuple):
+    """One forward pass: a token for each of so many sequences, or one prompt of that length."""
+
+    phase: Phase
+    tokens: int
+
+
+class Serving(NamedTuple):
+    """A command's options, under their names. What was not given is None or empty."""
+
+    context: int | None = None
+    tokens: Sequence[int] = ()
+    prefill: Sequence[int] = ()
+    tp: int | None = None
+    ep: int | None = None
+    block_size: int | None = None
+    dtype: str | None = None
+
+    def steps(self, model: Model) -> list[Step]:
+        tokens, prefill = self.tokens, self.prefill
+        if not tokens and not prefill:
+            tokens = () if model.is_encoder else DEFAULT_TOKENS
+            prefill = [min(length, model.max_context or length) for length in DEFAULT_PREFILL]
+        steps = [Step("decode", count) for count in tokens]
+        return list(dict.fromkeys(steps + [Step("prefill", length) for length in prefill]))
+
+    def context_for(self, model: Model) -> int:
+        return self.context or min(DEFAULT_CONTEXT, model.max_context or DEFAULT_CONTEXT)
