@@ -16,6 +16,7 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python .ci/import-cycles tiletune
 
 docs: $(VENV)/.installed-dev
 	$(BIN)/python docs/make_commands.py

@@ -6,9 +6,11 @@ from pathlib import Path
 from statistics import mean
 
 from tiletune.devices.base import NamedDevice
-from tiletune.kernels.own import load_kernel
+from tiletune.kernels.own.declaration import load_kernel
 from tiletune.kernels.space import Space
-from tiletune.tuner.measuring import MemoryLog, Search, measure
+from tiletune.tuner.measuring import measure
+from tiletune.tuner.settings import Settings
+from tiletune.tuner.trial_log import MemoryLog
 
 JOBS = 400
 NOISE = 0.05
@@ -22,7 +24,7 @@ def jobs(space, gain):
     def runner(config):
         return rng.lognormvariate(0, NOISE) / (1 if config["x"] == 1 else 1 + gain)
 
-    return [measure(space, runner, MemoryLog(), Search("random")) for _ in range(JOBS)]
+    return [measure(space, runner, MemoryLog(), Settings("random")) for _ in range(JOBS)]
 
 
 def main():

@@ -15,7 +15,8 @@ from pathlib import Path
 import tiletune
 from tiletune import devices
 from tiletune.repository.records import Contents
-from tiletune.repository.store import Store
+from tiletune.repository.spaces import Spaces
+from tiletune.repository.sqlite.store import Store
 from tiletune.tuner.predicting import predict_best
 from tiletune.tuner.settings import Settings
 
@@ -37,9 +38,7 @@ def fill(path, count):
             model.subject._replace(workload=matmul(*one).key)
             for one in sizes[start : start + 100_000]
         )
-        writer.merge(
-            Contents([model._replace(subject=one) for one in subjects]), lambda *both: True
-        )
+        writer.offer(Contents([model._replace(subject=one) for one in subjects]), Spaces({}))
     return sizes
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tiletune.repository import transfer
+from tiletune.repository.rules import transfer
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "spaces" / "multishape"
 SHAPE_COLUMNS = {"m", "n", "k", "batch", "heads", "seq_len", "head_dim"}

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tiletune.devices.base import NamedDevice
 from tiletune.kernels.configs import count
-from tiletune.kernels.own import load_kernel
+from tiletune.kernels.own.declaration import load_kernel
 from tiletune.kernels.space import Space
 
 KERNEL = """

@@ -22,7 +22,7 @@ import numpy as np
 from commands import tiletune
 from lookup import fill
 
-from tiletune.repository.client import Client
+from tiletune.repository.http.client import Client
 
 CONNECTIONS = 8
 BATCH = 500

@@ -11,12 +11,12 @@ from tiletune.errors import (
     TiletuneWarning,
     TuningError,
 )
+from tiletune.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from tiletune.api import Repository, build, lookup, tune, workload
+    from tiletune.api import Repository, build, kernel, lookup, tune, workload
     from tiletune.tuner.search import search
 
-__version__ = "1.0.0"
 __all__ = [
     "InputError",
     "MissError",
@@ -26,6 +26,7 @@ __all__ = [
     "TiletuneWarning",
     "TuningError",
     "build",
+    "kernel",
     "lookup",
     "search",
     "tune",

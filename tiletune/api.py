@@ -1,34 +1,57 @@
 """The Python API. docs/python.md describes it."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
+from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self
 
-from tiletune import devices, environment, kernels
+from tiletune import environment, kernels
 from tiletune.devices.base import Device
 from tiletune.environment import Location
-from tiletune.errors import InputError, MissError, TuningError, shown
-from tiletune.formats.akg.key import typed_key
-from tiletune.formats.request import Request
-from tiletune.kernels.base import Workload
+from tiletune.errors import InputError, MissError, TuningError, shown, warn
+from tiletune.files import blamed_on
+from tiletune.formats.alias import Alias
+from tiletune.formats.request import Placed, Request
+from tiletune.kernels.base import Kernel, Workload
+from tiletune.kernels.finding import find_kernel
 from tiletune.kernels.space import Space
-from tiletune.repository import lookup as rules
-from tiletune.repository import open_store
+from tiletune.repository import interface, open_repository
 from tiletune.repository.answer import Answer
-from tiletune.repository.interface import AnyStore, Source
-from tiletune.repository.records import Miss
+from tiletune.repository.rules import lookup as rules
 
 if TYPE_CHECKING:
-    from tiletune.builder import Build
+    from tiletune.builder.function import Build
+    from tiletune.tuner.outcome import Outcome
 
 
-def workload(kernel: Location, /, **fields: object) -> Workload:
-    """A workload of a built-in kernel, or of your own if `kernel` is its TOML file."""
+def kernel(
+    name: str,
+    fields: Mapping[str, Any] | None = None,
+    configs: Iterable[Mapping[str, Any]] | None = None,
+    **tables: Any,
+) -> Kernel:
+    """A kernel of your own, with a list of configs. The first is its default.
+
+    `fields` and the other `tables`, such as `constraints` or `sources`, are as in a kernel's file.
+    """
+    from tiletune.kernels.own.declaration import declare
+
+    is_iterable = isinstance(configs, Iterable) and not isinstance(configs, Mapping | str)
+    listed = list(configs or ()) if is_iterable else configs
+    document = {"name": name, "fields": fields, "configs": listed, **tables}
+    with blamed_on(f"kernel {shown(name)}"):
+        return declare(document, Path.cwd(), in_python=True)
+
+
+def workload(kernel: Kernel | Location, /, **fields: object) -> Workload:
+    """A workload of a built-in kernel, or of your own: its TOML file, or a `kernel`."""
+    if isinstance(kernel, Kernel):
+        return kernel.workload(fields)
     name = os.fspath(kernel)
     own = {} if name in kernels.NAMES else environment.own_kernels()
-    return kernels.find(name, own).workload(fields)
+    return find_kernel(name, own).workload(fields)
 
 
 def tune(
@@ -48,13 +71,11 @@ def tune(
 
     `measure` is a command, or a function from a config to microseconds that raises on failure.
     """
-    from tiletune.tuner.remote import open_job
     from tiletune.tuner.settings import Settings
+    from tiletune.tuner.starting import run_jobs
 
-    space = _space(work, device)
-    space.default()
     settings = Settings(strategy, trials, time_limit_s, seed, measure, timeout_s, replace)
-    ((_, outcome),) = open_job(_store(db), space.device, [Request.typed(work)], settings).run()
+    (outcome,) = run_jobs(_store(db), [_placed(work, device)], settings)
     if outcome.answer is None:
         raise TuningError(f"{work}: {outcome.reason}")
     return outcome.answer
@@ -67,8 +88,8 @@ def lookup(
     *,
     exact: bool = False,
 ) -> Answer:
-    """What a build would get. It never searches, and never creates a database."""
-    return _lookup(_store(db), _space(work, device), exact)
+    """What a build would get. It never searches."""
+    return _lookup(_store(db), work, device, exact)
 
 
 def build(
@@ -81,32 +102,32 @@ def build(
     log_misses: bool = False,
 ) -> "Build":
     """A lookup that a broken repository cannot stop. On the CPU, the result can be called."""
-    from tiletune import builder
-    from tiletune.querying import with_fallback
+    from tiletune.builder import function, serving
 
-    space, store = _space(work, device), _store(db, for_build=True)
+    def finish(source: interface.Source, outcomes: Sequence["Outcome"]) -> "Build":
+        answer = outcomes[0].answer
+        assert answer is not None
+        for note in answer.notes:
+            warn(f"{work}: {note}")
+        return function.build(_required(answer, exact))
 
-    def answer_from(source: Source) -> Answer:
-        answer = _lookup(source, space, exact and not tune_on_miss)
-        is_due = tune_on_miss and answer.match != "exact" and source is store
-        return tune(work, device, db) if is_due else answer
-
-    answer = with_fallback(store, exact, answer_from)
-    if answer.match != "exact" and (log_misses or environment.logs_misses()):
-        store.log_misses([Miss.of(work, answer.device, typed_key(work))])
-    return builder.build(answer)
+    wishes = serving.Wishes(
+        exact, log_misses, (lambda _: tune(work, device, db)) if tune_on_miss else None
+    )
+    location, store = environment.database(db), _store(db, for_build=True)
+    return serving.serve(location, store, [_placed(work, device)], wishes, finish)
 
 
 class Repository:
     """Many lookups on one connection. It may be shared between threads."""
 
     def __init__(self, db: Location | None = None) -> None:
-        self._store = open_store(environment.database(db))
+        self._store = open_repository(environment.database(db))
 
     def lookup(
         self, work: Workload, device: Location | None = None, *, exact: bool = False
     ) -> Answer:
-        return _lookup(self._store, _space(work, device), exact)
+        return _lookup(self._store, work, device, exact)
 
     def close(self) -> None:
         self._store.close()
@@ -123,46 +144,45 @@ class Repository:
         self.close()
 
 
-def _lookup(source: Source, space: Space, exact: bool) -> Answer:
-    answer = rules.lookup(source.reader(), space, typed_key(space.workload), neighbours=not exact)
+def _lookup(
+    store: interface.Repository, work: Workload, device: Location | None, exact: bool
+) -> Answer:
+    space, alias = Space.of(work, _device(work, device)), Alias.implied(work)
+    answer = rules.lookup(store.reader(), space, alias, neighbours=not exact)
+    if answer.match != "exact" and environment.logs_misses():
+        from tiletune.querying import log_misses
+        from tiletune.tuner.outcome import Outcome
+
+        log_misses(store, [Outcome(Request(work, None, alias), answer.device, answer)])
+    return _required(answer, exact)
+
+
+def _required(answer: Answer, exact: bool) -> Answer:
     if exact and answer.match != "exact":
-        raise MissError(f"{space.workload} on {space.device.name} has no exact record")
+        raise MissError(f"{answer.workload} on {answer.device} has no exact record")
     return answer
 
 
-def _space(work: Workload, device: Location | None) -> Space:
+def _device(work: Workload, device: Location | None) -> Device:
     if not isinstance(work, Workload):
         raise InputError(f"expected a workload from tiletune.workload(), not {shown(work)}")
-    name = os.fspath(device or os.environ.get("TILETUNE_DEVICE") or devices.DEFAULT)
-    is_file = name[-5:].lower().endswith((".toml", ".ini"))
-    found = (
-        _device_file(name, _version(name))
-        if is_file
-        else devices.find(name, work.definition.devices)
-    )
-    return Space.of(work, found)
+    return environment.device(device, work.definition)
 
 
-@lru_cache(maxsize=32)
-def _device_file(name: str, version: object) -> Device:
-    return devices.find(name)
+def _placed(work: Workload, device: Location | None) -> Placed:
+    """Raises `InputError` if no config fits."""
+    found = _device(work, device)
+    Space.of(work, found).default()
+    return Request.typed(work), found
 
 
-def _version(name: str) -> object:
-    try:
-        status = os.stat(name)  # noqa: PTH116 (pathlib would double a lookup's cost)
-    except OSError:
-        return None  # reading it will name the cause
-    return status.st_dev, status.st_ino, status.st_mtime_ns, status.st_size
-
-
-def _store(db: Location | None, for_build: bool = False) -> AnyStore:
+def _store(db: Location | None, for_build: bool = False) -> interface.Repository:
     location = environment.database(db)
     folder = "" if location.startswith("/") else os.getcwd()  # noqa: PTH109
     return _open_store(location, folder, for_build)
 
 
 @lru_cache(maxsize=16)
-def _open_store(location: str, folder: str, for_build: bool) -> AnyStore:
+def _open_store(location: str, folder: str, for_build: bool) -> interface.Repository:
     """Stays open between calls. `folder` tells relative paths apart."""
-    return open_store(location, for_build)
+    return open_repository(location, for_build)

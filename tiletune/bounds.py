@@ -1,6 +1,7 @@
 """How large an input may be. Each bound lies well above real use; docs/formats.md lists them."""
 
-FILE_BYTES = 128 * 2**20  # a JSON export, or an AKG repository
+FILE_BYTES = 128 * 2**20  # another tool's file of tilings
+EXPORT_BYTES = 2 * 2**30  # our own JSON export
 SMALL_FILE_BYTES = 8 * 2**20  # a description, device, kernel or model file
 TABLE_BYTES = 512 * 2**20
 PROFILE_BYTES = 4 * 2**30

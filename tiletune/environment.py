@@ -2,49 +2,92 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cache, lru_cache
 from pathlib import Path
 
-from tiletune import devices
+from tiletune import devices, digests
 from tiletune.devices.base import Device
 from tiletune.errors import InputError
 from tiletune.files import blamed_on
-from tiletune.formats.request import Request
+from tiletune.formats.request import Placed, Request
 from tiletune.kernels.base import Kernel
 from tiletune.kernels.fields import flag
 
 Location = str | os.PathLike[str]
+
+_LONGEST_NAME = 128
 
 
 def database(given: Location | None) -> str:
     return os.fspath(given or os.environ.get("TILETUNE_DB") or "tiletune.db")
 
 
-def device(given: Location | None, requests: Iterable[Request] = ()) -> Device:
-    """The one given, else the one that descriptions name, else `TILETUNE_DEVICE`."""
-    requests = list(requests)
-    declared = {name for r in requests if r.workload for name in r.workload.definition.devices}
-    if given:
-        return devices.find(os.fspath(given), declared)
-    named = {
-        request.description.arch.lower(): request.source
-        for request in requests
-        if request.description
-        and request.description.arch
-        and request.description.process == "aicore"
-    }
-    if len(named) > 1:
-        listed = ", ".join(f"{arch} ({source})" for arch, source in sorted(named.items()))
-        raise InputError(f"the descriptions name several chips: {listed}. Choose one with --device")
-    for arch, source in named.items():
-        with blamed_on(f"{source}: target_info.arch (--device overrides it)"):
-            return devices.built_in(arch)
-    return devices.find(os.environ.get("TILETUNE_DEVICE") or devices.DEFAULT, declared)
+def device(given: Location | None, kernel: Kernel | None = None) -> Device:
+    """The one given, else `TILETUNE_DEVICE`, else the usual one for the kernel."""
+    name = os.fspath(given or os.environ.get("TILETUNE_DEVICE") or _usual_device(kernel))
+    if name[-5:].lower().endswith((".toml", ".ini")):
+        return _device_file(name, _version(name))
+    word = name.strip().lower()
+    is_own = kernel is not None and kernel.knows_device(word) and word.isprintable()
+    return devices.find(name, [word] if is_own and 0 < len(word) <= _LONGEST_NAME else ())
+
+
+def placed(requests: Sequence[Request], given: Location | None) -> list[Placed]:
+    """Each with the device that is given, else the one that its file names, else the usual one."""
+    described = None if given else _described_chip(requests)
+    own = [r.workload.definition for r in requests if r.workload and r.workload.definition.is_own]
+
+    @cache
+    def find(named: str | None, kernel: Kernel | None) -> Device:
+        if described and not named and not (kernel and kernel.is_own):
+            return described
+        return device(given or named, kernel or next(iter(own), None))
+
+    return [(r, find(r.device, r.workload and r.workload.definition)) for r in requests]
 
 
 def stored_device(given: str) -> Device:
     """For choosing among records, which may be filed under a name this machine does not know."""
-    return devices.find(given, declared=[] if "ascend" in given.lower() else [given.lower()])
+    word = given.strip().lower()
+    return devices.find(given, declared=[] if re.fullmatch(r"ascend ?\d\w*", word) else [word])
+
+
+def described_device() -> Device | None:
+    """The file that `TILETUNE_DEVICE` names, which then stands for its chip in stored records."""
+    name = os.environ.get("TILETUNE_DEVICE", "")
+    return device(name) if name.lower().endswith((".toml", ".ini")) else None
+
+
+def _usual_device(kernel: Kernel | None) -> str:
+    """A user's kernel is measured, and here, unless its file names just one device."""
+    if kernel is None or not kernel.is_own:
+        return devices.DEFAULT
+    only = kernel.devices[0] if len(kernel.devices) == 1 else "cpu"
+    return devices.DEFAULT if only == "ascend" else only
+
+
+def _described_chip(requests: Iterable[Request]) -> Device | None:
+    named = {chip: r.source for r in requests if r.alias and (chip := r.alias.chip)}
+    if len(named) > 1:
+        listed = ", ".join(f"{chip} ({source})" for chip, source in sorted(named.items()))
+        raise InputError(f"the descriptions name several chips: {listed}. Choose one with --device")
+    for chip, source in named.items():
+        with blamed_on(f"{source}: target_info.arch (--device overrides it)"):
+            return devices.built_in(chip)
+    return None
+
+
+@lru_cache(maxsize=32)
+def _device_file(name: str, version: object) -> Device:
+    return devices.find(name)
+
+
+def _version(name: str) -> object:
+    try:
+        return digests.stamp(os.stat(name))  # noqa: PTH116 (pathlib would double a lookup's cost)
+    except OSError:
+        return None  # reading it will name the cause
 
 
 def own_kernels(files: Iterable[str] = ()) -> Mapping[str, Kernel]:
@@ -52,7 +95,7 @@ def own_kernels(files: Iterable[str] = ()) -> Mapping[str, Kernel]:
     paths = [*filter(None, os.environ.get("TILETUNE_KERNELS", "").split(os.pathsep)), *files]
     if not paths:
         return {}
-    from tiletune.kernels.own import load_kernel
+    from tiletune.kernels.own.declaration import load_kernel
 
     return {kernel.name: kernel for kernel in map(load_kernel, map(Path, paths))}
 

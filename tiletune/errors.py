@@ -54,3 +54,7 @@ def unknown(what: str, name: object, allowed: Iterable[str]) -> InputError:
     return InputError(
         f"unknown {what} {shown(name)}.{hint} Allowed: {', '.join(by_lower.values()) or 'none'}"
     )
+
+
+def plural(count: int, noun: str, nouns: str | None = None) -> str:
+    return f"{count} {noun if count == 1 else nouns or noun + 's'}"

@@ -130,6 +130,7 @@ def write_text(path: Path, text: str) -> bool:
             return True
         if path.exists() and path.stat().st_size == len(data) and path.read_bytes() == data:
             return False
+        path.parent.mkdir(parents=True, exist_ok=True)
         _replace(path.resolve(), data)
     except OSError as error:
         raise InputError(f"{path}: cannot write it: {error.strerror}") from None

@@ -5,7 +5,7 @@ import pytest
 import tiletune
 from tiletune import devices
 from tiletune.kernels.space import Space
-from tiletune.repository import open_store
+from tiletune.repository import open_repository
 from tiletune.repository.records import Run, Subject, Trial
 
 CHIP = devices.find("ascend910b3")
@@ -48,8 +48,8 @@ def test_from_the_trials_in_a_repository(cli, tmp_path):
     space = space_of(400, 2)
     configs = [{"num_token_tile": tile, "n_burst": 1} for tile in (5, 10, 20, 50, 100)]
     trials = [Trial(config, 2 * space.model.predict_one(config)) for config in configs]
-    store = open_store(str(tmp_path / "tiletune.db"))
-    store.writer().add_trials(Run(Subject.of(space.workload, CHIP.name), "", "", trials))
+    store = open_repository(str(tmp_path / "tiletune.db"))
+    store.writer().add_trials(Run(Subject.of(space.workload, CHIP.name), {}, "", trials))
     store.close()
     assert "held-out configs" in " ".join(cli("calibrate", *ON_CHIP).stdout.split())
     assert "timed on ascend910b3" in cli("calibrate", status=2).stderr

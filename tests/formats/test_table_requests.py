@@ -10,6 +10,7 @@ from tiletune.errors import TiletuneWarning
 from tiletune.formats.arguments import read_requests
 from tiletune.formats.request import FileOptions
 from tiletune.formats.workload_table import RESULTS, Exported, write_workloads
+from tiletune.kernels.finding import find_kernel
 
 BLUR = """
 name = "blur"
@@ -120,7 +121,7 @@ def test_an_export_reads_back_whatever_an_input_is_called(folder, name):
 
 @given(st.text("'\"=-, \n1.a", max_size=5))
 def test_an_export_reads_back_any_text(folder, text):
-    work = kernels.find("blur.toml", {}).workload({"h": 1, "w": 2, "layer": text})
+    work = find_kernel("blur.toml", {}).workload({"h": 1, "w": 2, "layer": text})
     (request,) = read(folder, "blur.toml t.csv", exported(work))
     assert request.workload == work
 

@@ -13,7 +13,6 @@ import pytest
 import tiletune
 from tests.repository import abuse
 from tests.samples import MATMUL, write
-from tiletune.repository import connection, schema
 
 # Imports first and then waits, so that all processes reach the database together.
 CROWD = """
@@ -165,17 +164,3 @@ def test_damage_far_from_a_write_still_stops_it(run, tmp_path):
     db.write_bytes(damaged)
     assert "damaged" in run("tune", *MATMUL, status=2).stderr
     assert db.read_bytes() == damaged
-
-
-def test_an_older_database_is_migrated_whole(run, monkeypatch, tmp_path):
-    run("tune", *MATMUL)
-    before = run("export").stdout
-
-    def add_column(db):
-        db["records"].add_column("later", str)
-
-    assert len(schema.MIGRATIONS) == connection.SCHEMA_VERSION
-    monkeypatch.setattr(schema, "MIGRATIONS", [*schema.MIGRATIONS, add_column])
-    monkeypatch.setattr(connection, "SCHEMA_VERSION", len(schema.MIGRATIONS))
-    assert run("export").stdout == before
-    assert abuse.select(tmp_path, "SELECT later FROM records") == [(None,)]

@@ -5,9 +5,10 @@ import pytest
 
 import tiletune
 from tests.samples import OWN_KERNEL, write
-from tiletune.repository import cells
 from tiletune.repository.records import Contents, Record, Subject
-from tiletune.repository.store import Store
+from tiletune.repository.rules.sizes import distance
+from tiletune.repository.spaces import Spaces
+from tiletune.repository.sqlite.store import Store
 
 
 @pytest.fixture
@@ -55,10 +56,10 @@ def test_the_index_finds_the_nearest_records_as_a_scan_does(db):
     grid = list(itertools.product([2**power for power in range(4, 13)], repeat=3))
     records = [Record(subject(sizes), fields, {}, "predicted", 1, 1) for sizes in grid]
     store = Store(db)
-    store.writer().merge(Contents(records), lambda new, old: True)
+    store.writer().offer(Contents(records), Spaces({}))
     rng = random.Random(0)
     for _ in range(30):
         asked = [round(2 ** rng.uniform(3, 13)) for _ in range(3)]
-        _, found = store.nearby(subject(asked), fields, 4, 4.0)
-        scan = sorted(grid, key=lambda sizes: cells.distance(asked, sizes))
+        found = store.nearby(subject(asked), fields)[:4]
+        scan = sorted(grid, key=lambda sizes: distance(asked, sizes))
         assert [near.sizes[1:] for near in found] == scan[:4]

@@ -9,10 +9,11 @@ from pathlib import Path
 
 import pytest
 
-from tiletune.repository.connection import SCHEMA_VERSION
+from tiletune.repository.records import FORMAT_VERSION
 
 FIXTURES = Path(__file__).resolve().parents[1] / "fixtures"
-VERSIONS = range(1, SCHEMA_VERSION + 1)
+VERSIONS = range(1, FORMAT_VERSION)
+ROUNDED = ("time_us", "default_time_us", "spread")
 LISTS = ("records", "akg_keys", "runs", "akg_entries", "misses")
 
 
@@ -26,7 +27,13 @@ def assert_whole(export, version):
         items = stored(version)[name]
         assert items, f"the fixture has no {name}"
         for old, new in zip(items, export[name], strict=True):
-            assert old.items() <= new.items()
+            for field in old.keys() - {"made_with", "trials"}:
+                is_rounded = field in ROUNDED and old[field] is not None
+                assert new[field] == (pytest.approx(old[field], 6e-4) if is_rounded else old[field])
+            if name == "runs":
+                assert [trial | {"date": trial.get("date")} for trial in old["trials"]] == new[
+                    "trials"
+                ]
 
 
 @pytest.fixture(params=VERSIONS)

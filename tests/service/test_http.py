@@ -150,4 +150,4 @@ def test_schemathesis_finds_no_server_error(tmp_path):
             text=True,
         )
     assert done.returncode == 0, done.stdout + done.stderr
-    assert "Tested: 18" in done.stdout, done.stdout
+    assert "Tested: 20" in done.stdout, done.stdout

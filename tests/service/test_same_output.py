@@ -1,5 +1,6 @@
 """Each command against a file and against a server, which must print the same."""
 
+import re
 import subprocess
 import sys
 
@@ -81,14 +82,20 @@ def test_every_command_prints_the_same(fresh, run, tmp_path):
             run(*line.split(), status=status, env={"TILETUNE_DB": db})
             for db in ("local.db", fresh.url)
         )
-        assert remote.stdout == local.stdout, line
+        assert undated(remote.stdout) == undated(local.stdout), line
         assert without_progress(remote.stderr) == without_progress(local.stderr), line
         assert local.stdout or local.stderr
         if line == "export":
             samples.write(tmp_path / "export.json", local.stdout)
     for kind in ("json", "akg", "csv"):
         served = fresh.http.get("/v1/export", params={"format": kind})
-        assert served.text == run("export", "--format", kind, "--db", "local.db").stdout
+        assert undated(served.text) == undated(
+            run("export", "--format", kind, "--db", "local.db").stdout
+        )
+
+
+def undated(text):
+    return re.sub(r"\d{4}-\d\d-\d\dT[\d:.]+Z", "DATE", text)
 
 
 def without_progress(text):
@@ -142,7 +149,7 @@ def test_measured_neighbours_travel_with_their_trials(server, bench, run):
     assert (remote[0]["match"], remote[0]["config"]) == ("neighbour", {"tile": 16})
 
 
-@pytest.mark.parametrize("option", [("--measure", "true"), ("--jobs", 2), ("--cluster", "x")])
+@pytest.mark.parametrize("option", [("--jobs", 2), ("--cluster", "x")])
 def test_what_belongs_to_the_server_is_refused(server, run, option):
     done = run("tune", *samples.MATMUL, "--db", server.url, *option, status=2)
     assert "tiletune serve" in done.stderr

@@ -9,7 +9,7 @@ import pytest
 
 from tests import samples
 from tests.service.servers import Server, matmul
-from tiletune.repository.jobs import QUEUE_LENGTH
+from tiletune.repository.job_status import QUEUE_LENGTH
 
 WRITE, READ = "write-4f1c9a", "read-77b2e0"
 
@@ -46,7 +46,7 @@ def test_every_operation_needs_the_right_token(guarded):
         assert guarded.http.get("/healthz", headers=headers).status_code == 200
     assert refused(bearer(READ), 403) == {
         *("post /v1/jobs", "delete /v1/jobs/{job}", "post /v1/seed"),
-        *("put /v1/records", "post /v1/forget", "post /v1/misses/clear"),
+        *("put /v1/records", "post /v1/trials", "post /v1/forget", "post /v1/misses/clear"),
     }
     assert guarded.http.get("/v1/jobs", auth=("anyone", READ)).status_code == 200
 
@@ -129,7 +129,7 @@ def test_a_request_supplies_no_command_path_or_source(server, bench, tmp_path):
         order = {"device": item.pop("device", None), "workloads": [item]}
         assert fault in server.post("jobs", order, 422)["error"]
     assert "unknown device" in server.get("export", 422, format="akg", device=chip)["error"]
-    assert "unknown kernel" in server.get("records", 422, kernel=bench.kernel, field="n=1")["error"]
+    assert server.get("records", kernel=bench.kernel, field="n=1")["records"] == []
 
 
 @pytest.mark.parametrize(("path", "mib"), [("lookups", 1), ("jobs", 16), ("seed", 128)])

@@ -9,7 +9,7 @@ import pytest
 from tests.kernels.own.kernels import space_of
 from tiletune.devices import find
 from tiletune.errors import InputError
-from tiletune.kernels.own import load_kernel
+from tiletune.kernels.own.declaration import load_kernel
 from tiletune.kernels.space import Space
 from tiletune.tuner.command_runner import command_runner
 

@@ -4,7 +4,7 @@ import tiletune
 from tests.samples import LIBRARY_DIM, MATMUL, MATMUL_KEY, akg_file, write
 from tiletune import devices
 from tiletune.formats.request import Request
-from tiletune.repository.store import Store
+from tiletune.repository.sqlite.store import Store
 from tiletune.tuner.job import Job
 from tiletune.tuner.settings import Settings
 
@@ -34,8 +34,10 @@ def test_a_measurement_under_a_pin_comes_back_without_a_trial(run):
     tune = ("tune", *work, "--measure", "echo {m0}", "--trials", 3, "--json")
     (measured,) = run(*tune).rows
     trials = run("export").rows["runs"]
-    assert "replaces a measured record" in run("pin", *work, "--config", "k0=16,n0=48").stderr
+    run("pin", *work, "--config", "k0=16,n0=48")
     run("pin", *work, "--remove")
+    (back,) = run("query", *work, "--json").rows
+    assert back == measured | {"status": None}
     assert run(*tune).rows[0]["config"] == measured["config"]
     assert run("export").rows["runs"] == trials
 

@@ -10,11 +10,14 @@ import pytest
 
 from tests.kernels.own.kernels import space_of
 from tiletune.errors import InputError, TuningError
-from tiletune.repository.records import Trial
+from tiletune.repository.records import Run, Trial
 from tiletune.tuner import strategies
-from tiletune.tuner.measuring import Cancelled, MemoryLog, Pool, Search, measure
+from tiletune.tuner.measuring import measure
+from tiletune.tuner.settings import Settings
+from tiletune.tuner.trial_log import MemoryLog
+from tiletune.tuner.trials import Cancelled, Pool
 
-ALL = Search("random", 1000)
+ALL = Settings("random", 1000)
 
 
 class Bench:
@@ -42,32 +45,32 @@ def first_trials(log):
 @pytest.mark.parametrize("strategy", strategies.NAMES)
 def test_finds_the_best_and_measures_finalists_in_turn(line, strategy):
     bench, seen = Bench(), []
-    result = measure(line(12), bench, MemoryLog(), Search(strategy), progress=seen.append)
-    assert result == ({"x": 7}, 100, 0, 160, 3, 12, 0, 24)
+    result = measure(line(12), bench, MemoryLog(), Settings(strategy), progress=seen.append)
+    assert result == ({"x": 7}, 100, 0, 160, 3, 12, 0, 26, ())
     assert bench.calls[0] == 1
-    rounds = [tuple(bench.calls[start : start + 4]) for start in (12, 16, 20)]
+    rounds = [tuple(bench.calls[start : start + 4]) for start in (14, 18, 22)]
     assert all(sorted(one) == [1, 6, 7, 8] for one in rounds)
     assert len(set(rounds)) == 3
-    assert (len(seen), seen[-1][1:]) == (24, (12, 12, 100))
+    assert (len(seen), seen[-1][1:]) == (26, (12, 12, 100))
 
 
 def test_a_small_budget_gets_small_finals(line):
-    result = measure(line(100), Bench(lambda x, before: 1000 - x), MemoryLog(), Search(trials=5))
-    assert (result.tried, result.runs) == (5, 11)
+    result = measure(line(100), Bench(lambda x, before: 1000 - x), MemoryLog(), Settings(trials=5))
+    assert (result.tried, result.runs) == (5, 12)
 
 
 def test_the_model_guides_the_search(line):
     space = line(200)
     space.model = SimpleNamespace(predict=lambda c: 1.0 + abs(c["x"] - 150))
     bench = Bench(lambda x, before: 100 + abs(x - 150))
-    assert measure(space, bench, MemoryLog(), Search(trials=4)).config == {"x": 150}
+    assert measure(space, bench, MemoryLog(), Settings(trials=4)).config == {"x": 150}
 
 
 def test_earlier_runs_reach_the_strategy_without_repeats_and_outages(line, monkeypatch):
     log, hints, create = MemoryLog(), [], strategies.create
     run = [Trial({"x": 2}, None, "crash"), Trial({"x": 5}, 5.0), Trial({"x": 5}, 6.0, repeat=1)]
     outage = [Trial({"x": 3}, None, "down"), Trial({"x": 5}, None, "down", repeat=-1)]
-    log.earlier_runs = lambda: [run + outage]
+    log.earlier_runs = lambda: [Run(None, {}, "", run + outage)]
     monkeypatch.setattr(
         strategies, "create", lambda *given: hints.append(given[3]) or create(*given)
     )
@@ -97,7 +100,7 @@ def test_the_incumbent_stays_on_a_tie_only(line, incumbent, winner):
 
 
 def test_finalists_that_fail_on_repeat_give_way(line):
-    bench = Bench(lambda x, before: math.nan if x > 6 and before == 2 else 100 - 10 * x)
+    bench = Bench(lambda x, before: math.nan if x > 6 and before >= 2 else 100 - 10 * x)
     result = measure(line(9), bench, MemoryLog(), ALL)
     assert (result.config, result.failed) == ({"x": 6}, 3)
 
@@ -117,9 +120,9 @@ def test_failures_are_stored_with_their_reasons(line):
 def test_nothing_measured_is_an_error_that_a_later_run_gets_over(line, size, calls):
     broken, log = Bench(lambda x, before: 1 / 0), MemoryLog()
     with pytest.raises(TuningError, match=r"nothing could be measured.*ZeroDivisionError"):
-        measure(line(size), broken, log, Search("random", 30))
+        measure(line(size), broken, log, Settings("random", 30))
     assert len(broken.calls) == calls
-    assert measure(line(size), Bench(), log, Search("random", 30)).failed == 0
+    assert measure(line(size), Bench(), log, Settings("random", 30)).failed == 0
 
 
 def test_a_bad_region_is_not_an_outage(line):
@@ -140,7 +143,8 @@ def test_an_outage_at_any_point_stops_the_job_and_spoils_nothing(line):
         assert len(dying.calls) <= working_calls + 11
         result = measure(space, bench, log, ALL)
         assert (result.config, result.tried, result.failed) == ({"x": 7}, 20, 0)
-        assert len(bench.calls) == 32
+        assert sorted(x for x in set(bench.calls)) == list(range(1, 21))
+        assert len(bench.calls) <= 20 + 2 + 12 + 5  # with a check, and a round that was cut short
 
 
 @pytest.mark.parametrize("strategy", ["bayes", "random"])
@@ -152,11 +156,11 @@ def test_an_interrupted_job_resumes_within_its_budget(line, strategy):
 
     while True:
         try:
-            result = measure(line(40), Bench(), log, Search(strategy, 12), progress=interrupt)
+            result = measure(line(40), Bench(), log, Settings(strategy, 12), progress=interrupt)
             break
         except KeyboardInterrupt:
             interrupts += 1
-    assert interrupts == len(log.trials()) == 24
+    assert interrupts == len(log.trials()) == 25
     assert len(set(first_trials(log))) == 12
     assert set(Counter((t.config["x"], t.repeat) for t in log.trials()).values()) == {1}
     assert result.runs == 0
@@ -165,15 +169,17 @@ def test_an_interrupted_job_resumes_within_its_budget(line, strategy):
 @pytest.mark.parametrize("seed", range(10))
 def test_a_complete_job_measures_nothing_more(line, seed):
     log, noise = MemoryLog(), random.Random(seed)
-    bench = Bench(lambda x, before: noise.gauss(100 - x, 5) if noise.random() > 0.05 else None)
-    first = measure(line(30), bench, log, Search("random", 15, seed=seed))
-    again = measure(line(30), bench, log, Search("random", 15, seed=seed), incumbent=first.config)
+    bench = Bench(
+        lambda x, before: noise.gauss(100 - x, 5) if before or noise.random() > 0.05 else None
+    )
+    first = measure(line(30), bench, log, Settings("random", 15, seed=seed))
+    again = measure(line(30), bench, log, Settings("random", 15, seed=seed), incumbent=first.config)
     assert (again.config, again.runs) == (first.config, 0)
 
 
 @pytest.mark.parametrize(("trials", "tried"), [(50, 24), (9, 18)])
 def test_a_widened_space_measures_only_what_is_new(line, trials, tried):
-    log, search = MemoryLog(), Search("random", trials)
+    log, search = MemoryLog(), Settings("random", trials)
     measure(line(12), Bench(), log, search)
     assert measure(line(24), Bench(), log, search).tried == tried
     assert len(first_trials(log)) == len(set(first_trials(log))) == tried
@@ -189,8 +195,8 @@ def test_a_narrowed_space_forgets_its_old_winner(line):
 def test_the_time_limit_ends_the_search_and_leaves_room_for_the_finals(line, monkeypatch):
     bench = Bench()
     monkeypatch.setattr(time, "monotonic", lambda: float(len(bench.calls)))
-    result = measure(line(500), bench, MemoryLog(), Search("random", time_limit_s=100))
-    assert result.tried == 88
+    result = measure(line(500), bench, MemoryLog(), Settings("random", time_limit_s=100))
+    assert result.tried == 80
     assert result.runs <= 100
 
 
@@ -204,7 +210,7 @@ def test_should_stop_cancels(line):
 def test_an_unknown_strategy_is_refused_before_any_trial(line):
     bench = Bench()
     with pytest.raises(InputError):
-        measure(line(9), bench, MemoryLog(), Search("anneal"))
+        measure(line(9), bench, MemoryLog(), Settings("anneal"))
     assert not bench.calls
 
 
@@ -222,7 +228,7 @@ def test_a_pool_runs_trials_at_once_and_only_the_caller_logs(line):
             line(40),
             Bench(time_us),
             log,
-            Search(trials=13),
+            Settings(trials=13),
             pool=Pool(threads.submit, 3),
             progress=lambda _: writers.add(threading.current_thread()),
         )
@@ -240,5 +246,5 @@ def test_a_trial_that_kills_its_worker_is_a_failure(line):
             future.set_result(function(runner, config))
         return future
 
-    result = measure(line(7), Bench(), MemoryLog(), ALL, pool=Pool(submit, 2))
+    result = measure(line(7), Bench(), MemoryLog(), ALL, pool=Pool(submit, 2, kills_worker=bool))
     assert (result.config, result.failed) == ({"x": 6}, 1)

@@ -60,7 +60,7 @@ def test_a_killed_job_resumes_without_repeating_a_trial(cli, tmp_path, blow):
     assert (result["config"], result["time_us"], result["default_time_us"]) == ({"x": 9}, 55, 95)
     ended = calls(tmp_path)[:4] + calls(tmp_path)[5:]
     assert sorted(ended[:9]) == list(range(1, 10))
-    assert len(ended) == 9 + 12
+    assert len(ended) == 9 + 1 + 12  # the search, the reference and the finals
 
 
 def test_widening_measures_what_is_new_and_a_changed_source_everything(cli, tmp_path):

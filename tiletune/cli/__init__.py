@@ -9,8 +9,8 @@ from typing import Annotated, Any
 
 import typer
 
-from tiletune import __version__
 from tiletune.errors import MissError, TiletuneError, TiletuneWarning, TuningError
+from tiletune.version import __version__
 
 # Command -> the module that defines it, as the function NAME_command.
 COMMANDS = {
@@ -18,13 +18,15 @@ COMMANDS = {
     "query": "query",
     "build": "build",
     "explain": "explain",
+    "check": "check",
     "seed": "exchange",
     "export": "exchange",
+    "diff": "diff",
     "calibrate": "calibrate",
     "report": "report",
     "list": "records",
-    "forget": "records",
-    "pin": "records",
+    "forget": "editing",
+    "pin": "editing",
     "misses": "records",
     "serve": "serve",
     "jobs": "jobs",

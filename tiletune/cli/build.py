@@ -1,41 +1,35 @@
 """`tiletune build`."""
 
+import re
 from collections.abc import Sequence
 from enum import StrEnum
+from functools import partial
 from typing import Annotated
 
 import typer
 
 from tiletune import builder, environment, querying
+from tiletune.builder.order import Order
+from tiletune.builder.serving import Wishes, serve
 from tiletune.cli import common
-from tiletune.cli.common import Context, Db, DeviceName, Dtype, Exact, Output, Tokens, Tp, Workloads
-from tiletune.errors import InputError, warn
+from tiletune.cli.common import Db, DeviceName, Exact, Output, Workloads
+from tiletune.cli.model_options import ModelOptions, with_model_options
+from tiletune.errors import InputError, shown, warn
 from tiletune.files import blamed_on
 from tiletune.formats.ranges import parse_loss
-from tiletune.repository.interface import AnyStore, Source
-from tiletune.tuner.misses import as_miss
+from tiletune.formats.request import Placed
+from tiletune.repository.interface import Repository, Source
 from tiletune.tuner.outcome import Outcome
 
-
-class Emit(StrEnum):
-    plan = "plan"
-    header = "header"
-    akg = "akg"
-    source = "source"
+Emit = StrEnum("Emit", list(builder.EMITS))  # type: ignore[misc]
+_EMITS = " ".join(f"{name}: {one.about}." for name, one in builder.EMITS.items())
+_PREFIX = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,63}")
 
 
-_WRITERS = {"plan": builder.plan_json, "header": builder.header_text, "source": builder.source_text}
-
-
+@with_model_options
 def build_command(
     workloads: Workloads,
-    emit: Annotated[
-        Emit,
-        typer.Option(
-            case_sensitive=False,
-            help="The plan as JSON, a C header, AKG's tiling_info, or C source for the CPU.",
-        ),
-    ] = Emit.plan,
+    emit: Annotated[Emit, typer.Option(case_sensitive=False, help=_EMITS)] = Emit["plan"],
     output: Output = None,
     exact: Exact = False,
     tune_on_miss: Annotated[
@@ -53,6 +47,10 @@ def build_command(
             metavar="PERCENT", help="How much slower than its best a range's size may be."
         ),
     ] = "5%",
+    prefix: Annotated[
+        str,
+        typer.Option(metavar="NAME", help="In front of the names in C, so that headers compose."),
+    ] = "tiletune",
     cores: Annotated[
         int | None,
         typer.Option(
@@ -61,10 +59,8 @@ def build_command(
     ] = None,
     device: DeviceName = None,
     db: Db = None,
-    context: Context = None,
-    tokens: Tokens = None,
-    tp: Tp = None,
-    dtype: Dtype = None,
+    *,
+    model: ModelOptions,
 ) -> None:
     """Emit a kernel build's tiling, or a range's dispatch table.
 
@@ -75,67 +71,35 @@ def build_command(
     """
     with blamed_on("--max-loss"):
         loss = parse_loss(max_loss)
-    target = common.read_target(workloads, device, context, tokens, tp, dtype)
-    store = common.store_at(db, for_build=True)
-    if emit is Emit.akg:
-        common.emit(_tiling_info(store, target, cores, exact, tune_on_miss), output, db)
-        return
-    source, outcomes = _answers(store, target, exact, tune_on_miss)
-    missed = querying.missed(outcomes)
-    if log_misses or environment.logs_misses():
-        store.log_misses(list(map(as_miss, missed)))
+    if not _PREFIX.fullmatch(prefix):
+        raise InputError(
+            f"--prefix is {shown(prefix)}; it must be a letter, then letters, digits or _"
+        )
+    target, store = common.read_target(workloads, device, db, model), common.store_at(db, True)
+
+    def artefact(source: Source, outcomes: Sequence[Outcome]) -> str:
+        if builder.EMITS[emit].needs_answers:
+            _comment_on(outcomes, target)
+        if builder.EMITS[emit].needs_answers or exact or tune_on_miss:
+            common.finish(outcomes)
+        chip, name = target.placed[0][1], prefix.rstrip("_").lower()
+        return builder.emit(emit, Order(source, outcomes, chip, loss, name, cores))
+
+    wishes = Wishes(exact, log_misses, partial(_tune, store) if tune_on_miss else None)
+    text = serve(environment.database(db), store, target.placed, wishes, artefact)
+    common.emit(text, output, target.inputs)
+
+
+def _comment_on(outcomes: Sequence[Outcome], target: common.Target) -> None:
     for outcome in outcomes:
         skipped = [f"skipped: {outcome.reason}"] if outcome.status == "skipped" else []
         for note in (*skipped, *(outcome.answer.notes if outcome.answer else ())):
             warn(f"{outcome.request.label}: {note}")
-    flags = {"device": device, "db": db, "context": context, "tokens": tokens, "tp": tp}
-    common.say_how_to_tune(missed, {**flags, "dtype": dtype}, workloads)
-    common.finish(outcomes)
-    common.emit(_artefact(source, outcomes, emit, loss), output, db)
+    common.say_how_to_tune(querying.missed(outcomes), target)
 
 
-def _answers(
-    store: AnyStore, target: common.Target, exact: bool, tune_on_miss: bool
-) -> tuple[Source, list[Outcome]]:
-    """With the source that they came from."""
+def _tune(store: Repository, missed: Sequence[Placed]) -> None:
+    from tiletune.cli.tune import run_with_progress
+    from tiletune.tuner.settings import Settings
 
-    def answers_from(source: Source) -> tuple[Source, list[Outcome]]:
-        if tune_on_miss and source is store:
-            _tune_misses(store, target)
-        return source, querying.answer_all(source, *target, exact)
-
-    return querying.with_fallback(store, exact, answers_from)
-
-
-def _tune_misses(store: AnyStore, target: common.Target) -> None:
-    if missed := querying.missed(querying.answer_all(store, *target, exact=True)):
-        from tiletune.cli.tune import run_job
-        from tiletune.tuner.settings import Settings
-
-        common.finish(run_job(store, target.device, [one.request for one in missed], Settings()))
-
-
-def _artefact(source: Source, outcomes: Sequence[Outcome], emit: Emit, max_loss: float) -> str:
-    requests = [outcome.request for outcome in outcomes if outcome.answer]
-    answers = [outcome.answer for outcome in outcomes if outcome.answer]
-    if not answers:
-        raise InputError("there is nothing to build: every workload was skipped")
-    if any(request.point for request in requests):
-        return builder.dispatch_text(source, requests, answers, emit, max_loss)
-    return _WRITERS[emit](answers)
-
-
-def _tiling_info(
-    store: AnyStore, target: common.Target, cores: int | None, exact: bool, tune_on_miss: bool
-) -> str:
-    if len(target.requests) != 1:
-        raise InputError(f"--emit akg takes one kernel description, not {len(target.requests)}")
-    (request,) = target.requests
-    if exact or tune_on_miss:
-        common.finish(_answers(store, target, exact, tune_on_miss)[1])
-    with blamed_on(request.label):
-        return querying.with_fallback(
-            store,
-            exact,
-            lambda source: builder.tiling_info_json(source, request, target.device, cores),
-        )
+    common.finish(run_with_progress(store, missed, Settings()))

@@ -12,10 +12,10 @@ from tiletune import environment
 from tiletune.cli import common
 from tiletune.devices.ascend.chip import AscendChip
 from tiletune.devices.ascend.files import chip_toml
-from tiletune.errors import InputError, TuningError, warn
+from tiletune.errors import InputError, TuningError, plural, warn
 from tiletune.formats.timings import Timing, Timings, read_timings
 from tiletune.report.calibration import print_calibration
-from tiletune.report.text import plural, printable
+from tiletune.report.text import printable
 from tiletune.tuner.calibration import calibrate
 from tiletune.tuner.calibration.trials import trial_timings
 
@@ -57,8 +57,9 @@ def calibrate_command(
         raise InputError(f"{chip.name} has no cost model to calibrate. Name an Ascend chip")
     if output and output.suffix.lower() != ".toml":
         raise InputError(f"{output}: --device reads this file only if its name ends in .toml")
-    if output and not output.parent.is_dir():
-        raise InputError(f"{output}: there is no folder {output.parent}")
+    inputs = [*(files or ()), device, db]
+    if output:
+        common.refuse_overwriting(output, inputs)
     timings = _timings(files or [], chip, db)
     result = calibrate(chip, timings, common.say if sys.stderr.isatty() else lambda _: None)
     print_calibration(result, chip.name)
@@ -69,7 +70,7 @@ def calibrate_command(
         return
     if chip.corrections:
         warn(f"the corrections in {device} are not carried over; calibrate on all timings at once")
-    common.emit(chip_toml(result.chip), output, db)
+    common.emit(chip_toml(result.chip), output, inputs)
     print(printable(f"\nWrote {output}. Use it with --device {shlex.quote(str(output))}"))
 
 

@@ -12,6 +12,7 @@ from tiletune.devices.ascend.chip import AscendChip
 from tiletune.devices.ascend.files import chip_toml
 from tiletune.kernels.base import Kernel
 from tiletune.kernels.fields import Field, text
+from tiletune.kernels.finding import find_kernel
 from tiletune.report.tables import print_table
 from tiletune.report.text import wrapped
 
@@ -62,7 +63,7 @@ def kernels_command(
       tiletune kernels matmul
     """
     own = environment.own_kernels()
-    found = [kernels.find(one, own) for one in ([name] if name else [*kernels.NAMES, *own])]
+    found = [find_kernel(one, own) for one in ([name] if name else [*kernels.NAMES, *own])]
     if as_json:
         common.print_json(list(map(_kernel_json, found)))
         return

@@ -1,24 +1,25 @@
 """The options and steps that commands share."""
 
 import json
+import os
 import shlex
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
 import typer
 
-from tiletune import devices, environment
-from tiletune.devices.base import Device
-from tiletune.errors import InputError, warn
-from tiletune.files import blamed_on, write_text
+from tiletune import environment
+from tiletune.cli.model_options import ModelOptions
+from tiletune.errors import InputError, plural, warn
+from tiletune.files import write_text
 from tiletune.formats.arguments import read_requests
-from tiletune.formats.request import FileOptions, Request
-from tiletune.kernels import fields
-from tiletune.report.text import plural, printable, wrapped
-from tiletune.repository import open_store
-from tiletune.repository.interface import AnyStore
+from tiletune.formats.request import Placed
+from tiletune.report.text import printable, wrapped
+from tiletune.repository import is_database, open_repository
+from tiletune.repository.interface import Repository
 from tiletune.tuner.outcome import Outcome, refuse_unfit
 
 _WORKLOADS_HELP = "A kernel with field=value pairs, or files and folders."
@@ -48,18 +49,16 @@ Output = Annotated[
     typer.Option("--output", "-o", metavar="FILE", help="Write this file, if its content changes."),
 ]
 Exact = Annotated[bool, typer.Option("--exact", help="Fail unless the workload itself is stored.")]
-Context = Annotated[
-    int | None,
-    typer.Option(min=1, metavar="N", help="Context length, for models and attention descriptions."),
-]
-Tokens = Annotated[
+Measure = Annotated[
     str | None,
-    typer.Option(metavar="N,N,...", help="Tokens per step of a model. Else 1,16,256,4096."),
+    typer.Option(
+        metavar="COMMAND",
+        help="Time each config with this command, filling in {m0}, {header} and the like.",
+    ),
 ]
-Tp = Annotated[
-    int | None, typer.Option(min=1, metavar="N", help="Tensor-parallel ranks of a model. Else 1.")
+Timeout = Annotated[
+    float, typer.Option(metavar="SECONDS", help="A trial that takes longer is killed.")
 ]
-Dtype = Annotated[str | None, typer.Option(metavar="TYPE", help="Overrides a model's dtype.")]
 Cluster = Annotated[
     str | None,
     typer.Option(metavar="ADDRESS", help="Run on this Dask scheduler, as in tcp://host:8786."),
@@ -77,38 +76,40 @@ _HINTS_SHOWN = 5
 class Target(NamedTuple):
     """What a command works on."""
 
-    requests: list[Request]
-    device: Device
+    placed: list[Placed]
+    words: Sequence[str]
+    flags: Mapping[str, object]
+    """The options, by name, that another command has to repeat to mean the same."""
+
+    @property
+    def inputs(self) -> list[object]:
+        """What may name a file that the command has read."""
+        requests = [request for request, _ in self.placed]
+        kernels = {r.workload.definition: device for r, device in self.placed if r.workload}
+        recipes = filter(None, (kernel.recipe(device) for kernel, device in kernels.items()))
+        sources = [one.folder / name for one in recipes for name in one.source_names() or ()]
+        return [*self.words, *self.flags.values(), *{r.source for r in requests}, *sources]
 
 
 def read_target(
-    words: Sequence[str],
-    device: str | None,
-    context: int | None = None,
-    tokens: str | None = None,
-    tp: int | None = None,
-    dtype: str | None = None,
+    words: Sequence[str], device: str | None, db: str | None, model: ModelOptions
 ) -> Target:
-    with blamed_on("--tokens"):
-        counts = [] if tokens is None else [fields.size(count) for count in tokens.split(",")]
-    options = FileOptions(
-        context, counts, tp, dtype, lambda: devices.float_dtypes(environment.device(device))
-    )
-    requests = read_requests(words, options, environment.own_kernels())
-    target = Target(requests, environment.device(device, requests))
-    refuse_unfit(*target)
-    return target
+    requests = read_requests(words, model.for_files(device), environment.own_kernels())
+    placed = environment.placed(requests, device)
+    refuse_unfit(placed)
+    return Target(placed, words, {"device": device, "db": db, **model._asdict()})
 
 
-def store_at(db: str | None, for_build: bool = False) -> AnyStore:
-    return open_store(environment.database(db), for_build)
+def store_at(db: str | None, for_build: bool = False) -> Repository:
+    return open_repository(environment.database(db), for_build)
 
 
-def warn_if_seeded_elsewhere(store: AnyStore, target: Target, given: str | None) -> None:
+def warn_if_seeded_elsewhere(store: Repository, target: Target) -> None:
     """Descriptions choose their own chip, and `seed` and `export` cannot see that choice."""
-    if given or not any(request.description for request in target.requests):
+    named = next((chip.name for request, chip in target.placed if request.is_described), None)
+    if target.flags["device"] or named is None:
         return
-    named, usual = target.device.name, environment.device(None).name
+    usual = environment.device(None).name
     seeded = store.seeded_devices() if named != usual else []
     if usual in seeded and named not in seeded:
         warn(
@@ -127,13 +128,35 @@ def print_json(rows: object) -> None:
     print(json.dumps(rows, indent=2))
 
 
-def emit(content: str, output: Path | None, db: str | None) -> None:
+def emit(content: str, output: Path | None, inputs: Iterable[object]) -> None:
     if output is None:
         print(content, end="", flush=True)
-    elif output.resolve() == Path(environment.database(db)).resolve():
-        raise InputError(f"{output} is the repository itself. Name another file with -o")
     else:
+        refuse_overwriting(output, inputs)
         write_text(output, content)
+
+
+def refuse_overwriting(output: Path, inputs: Iterable[object]) -> None:
+    """`inputs` may name files that the command reads, as may the environment."""
+    if is_database(output):
+        raise InputError(
+            f"{output} is a database, perhaps the repository itself. Name another file"
+        )
+    variables = ("TILETUNE_DB", "TILETUNE_DEVICE", "TILETUNE_KERNELS", "TILETUNE_SNAPSHOT")
+    named = [part for name in variables for part in os.environ.get(name, "").split(os.pathsep)]
+    for name in filter(None, (*inputs, *named)) if output.is_file() else ():
+        with suppress(OSError, ValueError):
+            if output.samefile(str(name)) and not _is_generated(output):
+                break
+    else:
+        return
+    raise InputError(f"{output} is one of this command's inputs. Name another file with -o")
+
+
+def _is_generated(path: Path) -> bool:
+    """A kernel's `sources` may take in the header that was built for it."""
+    with path.open("rb") as file:
+        return b"Generated by tiletune" in file.read(64)
 
 
 def finish(outcomes: Sequence[Outcome]) -> None:
@@ -145,14 +168,12 @@ def finish(outcomes: Sequence[Outcome]) -> None:
         raise typer.Exit(1)
 
 
-def say_how_to_tune(
-    missed: Sequence[Outcome], options: dict[str, object], words: Sequence[str]
-) -> None:
-    """`options` are the flags, by name, that the tuning command must repeat."""
-    flags = [f"--{name} {shlex.quote(str(value))}" for name, value in options.items() if value]
+def say_how_to_tune(missed: Sequence[Outcome], target: Target) -> None:
+    options = {name.replace("_", "-"): value for name, value in target.flags.items() if value}
+    flags = [f"--{name} {shlex.quote(str(value))}" for name, value in options.items()]
     requests = [outcome.request for outcome in missed]
-    if len(missed) > _HINTS_SHOWN or any(request.use for request in requests):
-        commands = [list(map(shlex.quote, words))]
+    if len(missed) > _HINTS_SHOWN or any(request.use or request.device for request in requests):
+        commands = [list(map(shlex.quote, target.words))]
     else:
         commands = [request.arguments() for request in requests]
     if missed:

@@ -1,22 +1,27 @@
 """`tiletune seed` and `tiletune export`."""
 
+import tempfile
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from tiletune import environment
+from tiletune import environment, exchange
 from tiletune.cli import common
-from tiletune.cli.common import Db, DeviceName, Output
-from tiletune.devices.base import Device
-from tiletune.errors import InputError, warn
-from tiletune.report.text import plural
-from tiletune.repository import archive, seeding
-from tiletune.repository.akg_export import AkgExport
-from tiletune.repository.precedence import Spaces
+from tiletune.cli.common import Db, DeviceName
+from tiletune.errors import InputError, RepositoryError, plural, warn
+from tiletune.exchange import seeding
+from tiletune.exchange.base import Options, Written
+from tiletune.report.text import wrapped
+from tiletune.repository.interface import Merged, Offer, Repository
 from tiletune.repository.records import Contents
-from tiletune.repository.spreadsheet import records_csv
+from tiletune.repository.rules.failures import without_trials
+from tiletune.repository.spaces import Spaces
+from tiletune.repository.sqlite.store import Store
+
+Format = StrEnum("Format", list(exchange.WRITTEN))  # type: ignore[misc]
+_FORMATS = " ".join(f"{name}: {exchange.FORMATS[name].about}." for name in exchange.WRITTEN)
 
 
 class AkgPath(StrEnum):
@@ -24,17 +29,16 @@ class AkgPath(StrEnum):
     polyhedral = "polyhedral"
 
 
-class Format(StrEnum):
-    json = "json"
-    akg = "akg"
-    csv = "csv"
-    optuna = "optuna"
-
-
 def seed_command(
     files: Annotated[
-        list[Path], typer.Argument(help="AKG repository files, our JSON exports, or databases.")
+        list[Path], typer.Argument(help="Our exports and databases, compilers' files, or folders.")
     ],
+    replace: Annotated[
+        bool, typer.Option("--replace", help="Let their pins replace ours.")
+    ] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Say what would change, and store nothing.")
+    ] = False,
     akg_path: Annotated[
         AkgPath | None,
         typer.Option(
@@ -50,41 +54,68 @@ def seed_command(
     Example:
       tiletune seed repository.json --device ascend910a
     """
-    chip = environment.device(device)
-    contents = seeding.read_seeds(files, chip.name, akg_path and akg_path.value)
+    chip, store = environment.device(device), common.store_at(db)
     spaces = Spaces(environment.own_kernels(), chip)
-    merged = common.store_at(db).writer().merge(contents, spaces.wins)
+    path: Any = akg_path and akg_path.value
+    contents = seeding.read_seeds(files, Options(chip, spaces, path))
+    terms: Offer = "replace" if replace else "merge"
+    with tempfile.TemporaryDirectory() as scratch:
+        if dry_run and not _exists(store):
+            store = Store(Path(scratch, "empty.db"))
+        merged = store.writer().offer(contents, spaces, terms, dry_run)
     seeding.warn_of_illegal(contents.records, spaces)
-    if merged.entries or not contents.records:
-        chips = ", ".join(sorted({one.device for one in contents.seeded})) or chip.name
+    _print_merged(merged, contents, chip.name)
+    if dry_run:
+        print("This was a dry run: nothing was stored.")
+
+
+def _exists(store: Repository) -> bool:
+    try:
+        return not isinstance(store, Store) or store.db.exists()
+    except RepositoryError:
+        return True  # Seeding will name the cause.
+
+
+def _print_merged(merged: Merged, contents: Contents, device: str) -> None:
+    for conflict in merged.conflicts:
+        print(wrapped(conflict, "conflict: ", "    "))
+    if merged.entries or not (contents.records or contents.runs):
+        chips = ", ".join(sorted({one.device for one in contents.seeded})) or device
         changed = f" ({merged.entries_changed} replaced earlier ones)" * bool(
             merged.entries_changed
         )
         print(f"Seeded {plural(merged.entries, 'AKG entry', 'AKG entries')} for {chips}{changed}")
     if contents.records:
         chips = ", ".join(sorted({record.subject.device for record in contents.records}))
-        print(f"Merged {plural(len(contents.records), 'record')} for {chips}:")
+        print(
+            wrapped(f"Merged {plural(len(contents.records), 'record')} for {chips}:", rest="    ")
+        )
         print(
             f"  {merged.added} added, {merged.replaced} replaced, {merged.kept} no better than ours"
         )
+    if contents.runs:
+        print(f"Merged {plural(sum(len(run.trials) for run in contents.runs), 'measured trial')}")
 
 
 def export_command(
-    kind: Annotated[
-        Format,
+    kind: Annotated[Format, typer.Option("--format", case_sensitive=False, help=_FORMATS)] = Format[
+        "json"
+    ],
+    output: Annotated[
+        Path | None,
         typer.Option(
-            "--format",
-            case_sensitive=False,
-            help="json: everything. akg: one device, for MS_GRAPH_KERNEL_TILING. csv: the records. "
-            "optuna: measured trials, as studies for its dashboard.",
+            "--output", "-o", metavar="FILE|FOLDER", help="Written if its content changes."
         ),
-    ] = Format.json,
-    output: Output = None,
+    ] = None,
+    no_trials: Annotated[
+        bool,
+        typer.Option("--no-trials", help="Leave the trials and misses out, for a file in git."),
+    ] = False,
     device: Annotated[
         str | None,
         typer.Option(
             metavar="NAME|FILE",
-            help="Only this device. For akg, else TILETUNE_DEVICE, else ascend910b2.",
+            help="Only this device. If the format needs one: TILETUNE_DEVICE, else ascend910b2.",
         ),
     ] = None,
     db: Db = None,
@@ -97,50 +128,34 @@ def export_command(
     """
     store = common.store_at(db)
     store.require()
-    if kind is Format.akg:
-        chip = environment.device(device)
-        common.emit(_akg_text(store.contents(chip.name), chip, store.devices()), output, db)
-        return
-    contents = store.contents(device and environment.stored_device(device).name)
-    if kind is Format.optuna:
-        _export_studies(contents, output)
-    else:
-        text = archive.to_text(contents) if kind is Format.json else records_csv(contents.records)
-        common.emit(text, output, db)
-
-
-def _akg_text(contents: Contents, chip: Device, stored_devices: list[str]) -> str:
-    export = AkgExport(contents, Spaces({}, chip))
-    for line in export.left_out:
-        warn(f"left out {line}")
-    for line in export.warnings:
-        warn(line)
-    if export.library_entries:
-        warn(
-            f"{plural(export.library_entries, 'entry is', 'entries are')} for the library path, "
-            "which only kernels compiled with enable_cce_lib may read"
+    for_one = exchange.FORMATS[kind].one_device
+    named = environment.stored_device(device) if device else None
+    chip = named or environment.device(None)
+    contents = store.contents(chip.name if named or for_one else None)
+    others = [name for name in store.devices() if name != chip.name] if named or for_one else []
+    if (named or for_one) and not any(contents):
+        lack = (
+            f"nothing is stored for {chip.name}. The repository has: {', '.join(others) or 'none'}"
         )
-    if not contents.seeded:
-        warn(
-            f"nothing was seeded for {chip.name}, and this file will hide AKG's built-in "
-            "repository.json. Seed that file first to keep its entries"
-        )
-    if others := [name for name in stored_devices if name != chip.name]:
+        if output is not None and (named or others):
+            raise InputError(f"{lack}. Choose with --device")
+        warn(lack)
+    elif for_one and others:
         warn(f"the repository also holds {', '.join(others)}; choose with --device")
-    seeded = plural(len(contents.seeded), "seeded entry", "seeded entries")
-    common.say(f"Exporting for {chip.name}: {plural(export.written, 'tuned tiling')} and {seeded}")
-    return export.text()
+    if no_trials:
+        contents = without_trials(contents)
+    options = Options(chip, Spaces(environment.own_kernels(), chip), output=output)
+    _deliver(exchange.write(kind, contents, options), output, [environment.database(db), device])
 
 
-def _export_studies(contents: Contents, output: Path | None) -> None:
-    from tiletune.tuner.study import export_studies
-
-    if output is None:
-        raise InputError("--format optuna writes a database. Name it with -o, as in -o studies.db")
-    if not contents.runs:
-        raise InputError("the repository holds no measured trials to export")
-    names = (" ".join(filter(None, (*run.subject, *run[1:3]))) for run in contents.runs)
-    export_studies(
-        output, {name: run.trials for name, run in zip(names, contents.runs, strict=True)}
-    )
-    common.say(f"View it with: optuna-dashboard sqlite:///{output}")
+def _deliver(written: Written, output: Path | None, inputs: list[str | None]) -> None:
+    for line in written.warnings:
+        warn(line)
+    if written.text is not None:
+        common.emit(written.text, output, inputs)
+    for name, text in written.files.items():
+        if output is None:
+            raise InputError("this format is a folder of files. Name it with -o")
+        common.emit(text, output / name, inputs)
+    if written.summary:
+        common.say(written.summary)

@@ -11,14 +11,11 @@ from tiletune.cli import common
 from tiletune.cli.common import (
     AsJson,
     ConfigText,
-    Context,
     Db,
     DeviceName,
-    Dtype,
-    Tokens,
-    Tp,
     Workloads,
 )
+from tiletune.cli.model_options import ModelOptions, with_model_options
 from tiletune.errors import InputError
 from tiletune.files import blamed_on
 from tiletune.kernels.space import model_of
@@ -28,6 +25,7 @@ from tiletune.repository.answer import space_of
 from tiletune.tuner.explaining import explanation, with_config
 
 
+@with_model_options
 def explain_command(
     workloads: Workloads,
     config: ConfigText = None,
@@ -38,10 +36,8 @@ def explain_command(
     device: DeviceName = None,
     db: Db = None,
     as_json: AsJson = False,
-    context: Context = None,
-    tokens: Tokens = None,
-    tp: Tp = None,
-    dtype: Dtype = None,
+    *,
+    model: ModelOptions,
 ) -> None:
     """Show why a config is fast or slow, and its runners-up.
 
@@ -50,10 +46,10 @@ def explain_command(
       tiletune explain matmul m=512 k=4096 n=11008
       tiletune explain matmul m=512 k=512 n=512 --config m0=64 --trace t.json
     """
-    requests, chip = common.read_target(workloads, device, context, tokens, tp, dtype)
-    if trace is not None and len(requests) != 1:
-        raise InputError(f"--trace takes one workload, not {len(requests)}")
-    outcomes = querying.answer_all(common.store_at(db), requests, chip)
+    target = common.read_target(workloads, device, db, model)
+    if trace is not None and len(target.placed) != 1:
+        raise InputError(f"--trace takes one workload, not {len(target.placed)}")
+    outcomes = querying.answer_all(common.store_at(db), target.placed)
     if config is not None:
         with blamed_on("--config"):
             outcomes = [with_config(outcome, config) for outcome in outcomes]
@@ -65,7 +61,7 @@ def explain_command(
             timeline = model_of(space_of(answer)).simulate(answer.config)
             if timeline is None:
                 raise InputError(f"{answer.workload.kernel} on {answer.device} cannot be simulated")
-            common.emit(json.dumps(timeline.chrome_trace()), trace, db)
+            common.emit(json.dumps(timeline.chrome_trace()), trace, target.inputs)
             facts["simulated_us"] = timeline.time_us
             common.say(f"wrote {trace}: {timeline.time_us:.2f} us, predicted by the simulation")
         rows.append(outcome.as_json() | {"explanation": facts})

@@ -12,7 +12,7 @@ from tiletune.report.job import JobProgress
 from tiletune.report.tables import print_table
 from tiletune.report.text import wrapped
 from tiletune.repository.interface import Jobs
-from tiletune.repository.jobs import LISTED_AT_MOST, JobStatus
+from tiletune.repository.job_status import LISTED_AT_MOST, JobStatus
 
 _POLL_S = 0.25
 

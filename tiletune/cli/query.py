@@ -2,20 +2,20 @@
 
 from tiletune import querying
 from tiletune.cli import common
-from tiletune.cli.common import AsJson, Context, Db, DeviceName, Dtype, Exact, Tokens, Tp, Workloads
+from tiletune.cli.common import AsJson, Db, DeviceName, Exact, Workloads
+from tiletune.cli.model_options import ModelOptions, with_model_options
 from tiletune.report.text import outcome_block
 
 
+@with_model_options
 def query_command(
     workloads: Workloads,
     exact: Exact = False,
     device: DeviceName = None,
     db: Db = None,
     as_json: AsJson = False,
-    context: Context = None,
-    tokens: Tokens = None,
-    tp: Tp = None,
-    dtype: Dtype = None,
+    *,
+    model: ModelOptions,
 ) -> None:
     """Show what a build would get, without searching.
 
@@ -23,15 +23,13 @@ def query_command(
     Example:
       tiletune query matmul m=512 k=4096 n=11008
     """
-    requests, chip = target = common.read_target(workloads, device, context, tokens, tp, dtype)
-    store = common.store_at(db)
-    common.warn_if_seeded_elsewhere(store, target, device)
-    outcomes = querying.answer_all(store, requests, chip, exact)
-    outcomes = [querying.with_akg_attrs(store, outcome, chip) for outcome in outcomes]
+    target, store = common.read_target(workloads, device, db, model), common.store_at(db)
+    common.warn_if_seeded_elsewhere(store, target)
+    answered = zip(querying.answer_all(store, target.placed, exact), target.placed, strict=True)
+    outcomes = [querying.with_akg_attrs(store, outcome, chip) for outcome, (_, chip) in answered]
     if as_json:
         common.print_json([outcome.as_json() for outcome in outcomes])
     else:
         print("\n\n".join(map(outcome_block, outcomes)), flush=True)
-    flags = {"device": device, "db": db, "context": context, "tokens": tokens, "tp": tp}
-    common.say_how_to_tune(querying.missed(outcomes), {**flags, "dtype": dtype}, workloads)
+    common.say_how_to_tune(querying.missed(outcomes), target)
     common.finish(outcomes)

@@ -9,7 +9,7 @@ from tiletune import environment
 from tiletune.cli import common
 from tiletune.cli.common import Db, DeviceFilter
 from tiletune.errors import missing_extra
-from tiletune.repository.precedence import Spaces
+from tiletune.repository.spaces import Spaces
 
 
 def report_command(
@@ -33,5 +33,5 @@ def report_command(
     store.require()
     chip = environment.stored_device(device) if device else None
     contents = store.contents(chip.name if chip else None)
-    common.emit(render(contents, Spaces(environment.own_kernels(), chip)), output, db)
+    common.emit(render(contents, Spaces(environment.own_kernels(), chip)), output, [db, device])
     print(f"Wrote {output}")

@@ -5,32 +5,32 @@ from typing import Annotated
 
 import typer
 
-from tiletune import environment
+from tiletune import environment, querying
 from tiletune.cli import common
 from tiletune.cli.common import (
     AsJson,
     Cluster,
-    Context,
     Db,
     DeviceName,
-    Dtype,
     MaybeWorkloads,
-    Tokens,
-    Tp,
+    Measure,
+    Timeout,
 )
-from tiletune.devices.base import Device
+from tiletune.cli.model_options import ModelOptions, with_model_options
 from tiletune.errors import InputError
-from tiletune.formats.request import Request
+from tiletune.formats.request import Placed
 from tiletune.report.job import JobProgress, print_job, print_requests
-from tiletune.repository import is_url
-from tiletune.repository.interface import AnyStore
-from tiletune.tuner import misses as logged
+from tiletune.repository.interface import Repository
+from tiletune.repository.spaces import Spaces
+from tiletune.tuner import backlog
 from tiletune.tuner.outcome import Outcome
-from tiletune.tuner.remote import RemoteJob, open_job
+from tiletune.tuner.remote import RemoteJob
 from tiletune.tuner.settings import DEFAULT_TIMEOUT_S, Settings
-from tiletune.tuner.workers import Workers, open_workers
+from tiletune.tuner.starting import job_kind, open_workers, run_jobs
+from tiletune.tuner.workers import Workers
 
 
+@with_model_options
 def tune_command(
     workloads: MaybeWorkloads = None,
     strategy: Annotated[
@@ -47,22 +47,18 @@ def tune_command(
         float | None, typer.Option(metavar="SECONDS", help="Search time for each workload.")
     ] = None,
     seed: Annotated[int, typer.Option(metavar="N", help="Seed of the search.")] = 0,
-    measure: Annotated[
-        str | None,
-        typer.Option(
-            metavar="COMMAND",
-            help="Time each config with this command, filling in {m0}, {header} and the like.",
-        ),
-    ] = None,
-    timeout: Annotated[
-        float, typer.Option(metavar="SECONDS", help="A trial that takes longer is killed.")
-    ] = DEFAULT_TIMEOUT_S,
+    measure: Measure = None,
+    timeout: Timeout = DEFAULT_TIMEOUT_S,
     replace: Annotated[
         bool, typer.Option("--replace", help="Let predictions replace imported entries.")
     ] = False,
     misses: Annotated[
         bool,
         typer.Option("--misses", help="Tune the logged misses. WORKLOADS may name kernel files."),
+    ] = False,
+    stale: Annotated[
+        bool,
+        typer.Option("--stale", help="Tune the stale records. WORKLOADS may name kernel files."),
     ] = False,
     jobs: Annotated[
         int, typer.Option(min=1, max=256, metavar="N", help="Local processes to search in.")
@@ -74,10 +70,8 @@ def tune_command(
     device: DeviceName = None,
     db: Db = None,
     as_json: AsJson = False,
-    context: Context = None,
-    tokens: Tokens = None,
-    tp: Tp = None,
-    dtype: Dtype = None,
+    *,
+    model: ModelOptions,
 ) -> None:
     """Find the best config of each workload, and store it.
 
@@ -92,65 +86,49 @@ def tune_command(
         strategy and strategy.lower(), trials, time_limit, seed, measure, timeout, replace
     )
     store = common.store_at(db)
-    if is_url(environment.database(db)) and (jobs > 1 or cluster):
+    if job_kind(store, settings) is RemoteJob and (jobs > 1 or cluster):
         raise InputError("a server has its own workers: give --jobs or --cluster to tiletune serve")
-    if misses:
-        own = environment.own_kernels(workloads or ())
-        targets = logged.targets(store, own, environment.stored_device(device) if device else None)
-    elif workloads:
-        targets = [common.read_target(workloads, device, context, tokens, tp, dtype)]
-        common.warn_if_seeded_elsewhere(store, common.Target(*targets[0]), device)
+    words, logged = workloads or [], []
+    are_files = all(word.lower().endswith(".toml") for word in words)
+    if misses or (stale and are_files):
+        only = environment.stored_device(device) if device else None
+        spaces = Spaces(environment.own_kernels(words), only or environment.described_device())
+        name = only.name if only else None
+        logged = store.misses(name) if misses else []
+        placed = backlog.missed(logged, spaces)
+        placed += backlog.stale(store, spaces, name, settings) if stale else []
+    elif words:
+        target = common.read_target(words, device, db, model)
+        common.warn_if_seeded_elsewhere(store, target)
+        placed = _only_stale(store, target.placed) if stale else target.placed
     else:
         raise InputError("name a workload, as in: tiletune tune matmul m=512 k=4096 n=4096")
     if dry_run:
-        _list_workloads(targets, as_json)
-        return
-    with open_workers(jobs, cluster) as workers:
-        outcomes = [
-            outcome
-            for requests, chip in targets
-            for outcome in run_job(store, chip, requests, settings, workers)
-        ]
-    if misses:
-        logged.clear(store, outcomes)
+        outcomes = [Outcome.unanswered(*one) for one in placed]
+    else:
+        with open_workers(jobs, cluster) as workers:
+            outcomes = run_with_progress(store, placed, settings, workers)
+        backlog.clear(store, logged, outcomes)
     if as_json:
         common.print_json([outcome.as_json() for outcome in outcomes])
+    elif dry_run:
+        print_requests([outcome.request for outcome in outcomes])
     else:
         print_job(outcomes)
     common.finish(outcomes)
 
 
-def run_job(
-    store: AnyStore,
-    device: Device,
-    requests: Sequence[Request],
-    settings: Settings,
-    workers: Workers | None = None,
+def run_with_progress(
+    store: Repository, placed: Sequence[Placed], settings: Settings, workers: Workers | None = None
 ) -> list[Outcome]:
-    """With progress on stderr. The outcomes come in the order of the requests."""
-    job = open_job(store, device, requests, settings)
-    outcomes = {}
     try:
-        with JobProgress(len(requests)) as progress:
-            if isinstance(job, RemoteJob):
-                job.on_progress = progress.reach
-            else:
-                job.on_trial = progress.on_trial
-            for position, outcome in job.run(workers):
-                outcomes[position] = outcome
-                progress.reach(len(outcomes))
+        with JobProgress(len(placed)) as progress:
+            return run_jobs(store, placed, settings, workers, progress.reach)
     except KeyboardInterrupt:
-        common.say(f"interrupted. {job.after_interrupt}")
+        common.say(f"interrupted. {job_kind(store, settings).after_interrupt}")
         raise typer.Exit(130) from None
-    return [outcomes[position] for position in sorted(outcomes)]
 
 
-def _list_workloads(targets: Sequence[tuple[list[Request], Device]], as_json: bool) -> None:
-    outcomes = [
-        Outcome.unanswered(request, device) for requests, device in targets for request in requests
-    ]
-    if as_json:
-        common.print_json([outcome.as_json() for outcome in outcomes])
-    else:
-        print_requests([outcome.request for outcome in outcomes])
-    common.finish(outcomes)
+def _only_stale(store: Repository, placed: Sequence[Placed]) -> list[Placed]:
+    found = zip(placed, querying.answer_all(store, placed, exact=True), strict=True)
+    return [one for one, outcome in found if outcome.answer and outcome.answer.stale]

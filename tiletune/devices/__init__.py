@@ -1,6 +1,8 @@
 """Finding a device by name or file."""
 
 from collections.abc import Collection
+from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 
 from tiletune.devices.ascend.chip import AscendChip
@@ -8,7 +10,7 @@ from tiletune.devices.ascend.files import built_in, built_in_names, read_chip
 from tiletune.devices.base import Device, NamedDevice
 from tiletune.errors import InputError
 
-__all__ = ["DEFAULT", "built_in", "built_in_names", "find", "float_dtypes", "named"]
+__all__ = ["DEFAULT", "built_in", "built_in_names", "find", "float_dtypes", "named", "siblings"]
 
 DEFAULT = "ascend910b2"
 
@@ -57,3 +59,12 @@ def _cpu(name: str) -> Device | None:
     from tiletune.devices.cpu import from_name
 
     return from_name(name)
+
+
+@lru_cache(maxsize=64)
+def siblings(device: Device) -> tuple[str, ...]:
+    """The built-in chips that differ from this one in name alone."""
+    if not isinstance(device, AscendChip):
+        return ()
+    others = (name for name in built_in_names() if name != device.name)
+    return tuple(name for name in others if replace(device, name=name) == built_in(name))

@@ -18,6 +18,8 @@ class Device(Protocol):
     def fingerprint(self) -> str:
         """Changes whenever the description does, which makes predictions stale."""
 
+    def __hash__(self) -> int: ...
+
 
 @dataclass(frozen=True)
 class NamedDevice:

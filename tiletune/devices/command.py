@@ -13,6 +13,8 @@ from pathlib import Path
 
 from tiletune.errors import InputError, TuningError, shown
 
+COMPILER_VARIABLES = ("CC", "CXX", "CFLAGS", "CXXFLAGS", "CPPFLAGS", "LDFLAGS")
+
 _KEPT_BYTES = 2**20  # of the end of each stream
 _REASON_CHARS = 400
 _POLL_S = 0.05
@@ -60,11 +62,11 @@ def run(
     timeout_s: float,
     *,
     folder: Path | None = None,
-    environment: Mapping[str, str] | None = None,
+    environment: Mapping[str, str | None] | None = None,
 ) -> str:
     """The end of what a command prints. Raises `TuningError` with the reason if it fails.
 
-    `environment` is added to ours. Nothing in the command's process group outlives the call.
+    `environment` is laid over ours; None unsets. No process of its group outlives the call.
     """
     with _started(arguments, folder, environment or {}) as process:
         output, errors = _collect(process, time.monotonic() + timeout_s)
@@ -106,7 +108,7 @@ def _labelled(text: str, label: re.Match[str]) -> float:
 
 @contextmanager
 def _started(
-    arguments: Sequence[str], folder: Path | None, environment: Mapping[str, str]
+    arguments: Sequence[str], folder: Path | None, environment: Mapping[str, str | None]
 ) -> Iterator[subprocess.Popen[bytes]]:
     pipe, nothing = subprocess.PIPE, subprocess.DEVNULL
     with subprocess.Popen(
@@ -116,7 +118,7 @@ def _started(
             process = subprocess.Popen(
                 arguments,
                 cwd=folder,
-                env={**os.environ, **environment},
+                env={n: v for n, v in {**os.environ, **environment}.items() if v is not None},
                 stdin=nothing,
                 stdout=pipe,
                 stderr=pipe,
@@ -159,6 +161,8 @@ def _collect(process: subprocess.Popen[bytes], deadline: float) -> list[str]:
 def _ending(status: int | None, timeout_s: float) -> str:
     if status is None:
         return f"timeout: killed after {timeout_s:g} s"
+    if -status in (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
+        return f"unlucky: ended from outside by signal {-status} ({signal.strsignal(-status)})"
     if status < 0:
         return f"crashed with signal {-status} ({signal.strsignal(-status)})"
     return f"exit status {status}"

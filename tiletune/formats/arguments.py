@@ -12,6 +12,7 @@ from tiletune.formats.request import FileOptions, Request
 from tiletune.formats.sweeps import check_count, swept_requests, swept_values
 from tiletune.kernels.base import Kernel
 from tiletune.kernels.fields import size
+from tiletune.kernels.finding import find_kernel
 
 Group = tuple[str, dict[str, str]]
 
@@ -38,7 +39,7 @@ def read_requests(
             rows += len(found)
         elif names_kernel(head, own):
             file = head if head.lower().endswith(".toml") else None
-            typed = swept_requests(kernels.find(head, own), pairs)
+            typed = swept_requests(find_kernel(head, own), pairs)
             requests += (request._replace(source=file) for request in typed)
         else:
             requests += _from_path(Path(head), pairs, options)
@@ -55,16 +56,29 @@ def read_requests(
 
 def read_filter(
     arguments: Sequence[str], own: Mapping[str, Kernel]
-) -> tuple[Kernel | None, dict[str, list[object]]]:
-    """A kernel with some of its fields, and the values that each may have."""
+) -> tuple[Kernel | str | None, dict[str, list[object]]]:
+    """A kernel with some of its fields, and the values that each may have.
+
+    A user's kernel that is given by name alone stays a name, and its values stay text.
+    """
     groups = split_arguments(arguments)
     if len(groups) > 1:
         raise InputError(f"give one kernel, not {', '.join(shown(head) for head, _ in groups)}")
     if not groups:
         return None, {}
     ((head, pairs),) = groups
-    kernel = kernels.find(head, own)
+    word = head.strip().lower()
+    if word.replace("-", "_") not in kernels.NAMES and word not in own and "." not in word:
+        return word, text_values(pairs)
+    kernel = find_kernel(head, own)
     return kernel, allowed_values(kernel, pairs)
+
+
+def text_values(pairs: Mapping[str, str]) -> dict[str, list[object]]:
+    return {
+        name: [*(parse_range(text) if ".." in text else text.lower().split(",")), text.lower()]
+        for name, text in pairs.items()
+    }
 
 
 def allowed_values(kernel: Kernel, pairs: Mapping[str, str]) -> dict[str, list[object]]:

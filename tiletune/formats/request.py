@@ -1,14 +1,15 @@
 """One workload as a user asked for it."""
 
 import shlex
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Annotated, Literal, NamedTuple
 
-from tiletune.formats.akg.key import Key, typed_key
+from tiletune import bounds, typed
+from tiletune.devices.base import Device
+from tiletune.formats.alias import Alias, Key
 from tiletune.kernels.base import Workload
 
-if TYPE_CHECKING:
-    from tiletune.formats.akg.description import Description
+Count = Annotated[int, typed.Between(0, bounds.ELEMENTS)]
 
 
 class FileOptions(NamedTuple):
@@ -26,10 +27,24 @@ class Use(NamedTuple):
     """A workload's place in a model."""
 
     layer: str
-    tokens: int
-    per_step: int
+    tokens: Count
+    per_step: Count
     model: str = ""
     phase: Literal["decode", "prefill"] = "decode"
+
+    def as_json(self) -> dict[str, object]:
+        named = {"model": self.model, **self._asdict()}
+        return {name: v for name, v in named.items() if (name, v) != ("phase", "decode")}
+
+
+def layers_text(uses: Iterable[Mapping[str, object]]) -> str:
+    """From `Use.as_json`: such as `qkv, out of llama-3`."""
+    by_model: dict[object, dict[str, None]] = {}
+    for use in uses:
+        by_model.setdefault(use["model"], {})[str(use["layer"])] = None
+    return "; ".join(
+        ", ".join(layers) + f" of {name}" * bool(name) for name, layers in by_model.items()
+    )
 
 
 class RangePoint(NamedTuple):
@@ -58,14 +73,11 @@ class Request(NamedTuple):
     workload: Workload | None
     source: str | None = None
     """The file it came from."""
-    akg_key: Key | None = None
-    description: "Description | None" = None
+    alias: Alias | None = None
     error: str | None = None
     skipped: str | None = None
     use: Use | None = None
     point: RangePoint | None = None
-    size: int | None = None
-    """What a description's dynamic size was bound to."""
     device: str | None = None
     """The name, in lower case, that its row of a table gives. Never a file's."""
     kernel_file: str | None = None
@@ -74,7 +86,16 @@ class Request(NamedTuple):
 
     @classmethod
     def typed(cls, work: Workload, source: str | None = None) -> "Request":
-        return cls(work, source, typed_key(work))
+        return cls(work, source, Alias.implied(work))
+
+    @property
+    def key(self) -> Key | None:
+        return self.alias and self.alias.key
+
+    @property
+    def is_described(self) -> bool:
+        """Whether it came as a compiler's description of a kernel."""
+        return self.alias is not None and self.alias.description is not None
 
     @property
     def is_typed(self) -> bool:
@@ -83,9 +104,8 @@ class Request(NamedTuple):
 
     def arguments(self) -> list[str]:
         """The words, quoted for a shell, that name it on a command line."""
-        if self.workload is None or self.description is not None:
-            size = [] if self.size is None else [f"size={self.size}"]
-            return [shlex.quote(str(self.source)), *size]
+        if self.workload is None or self.is_described:
+            return [shlex.quote(str(self.source)), *self._size]
         file = self.source if self.is_typed else self.kernel_file
         return [shlex.quote(file or self.workload.kernel), *self.workload.arguments()]
 
@@ -93,8 +113,16 @@ class Request(NamedTuple):
     def label(self) -> str:
         if self.use is not None:
             return f"{self.use.layer}: {self.workload}" if self.workload else self.use.layer
-        if self.workload is not None and self.description is None:
+        if self.workload is not None and not self.is_described:
             return str(self.workload)
         if self.profiled is not None:
             return self.profiled.operator
-        return f"{self.source} size={self.size}" if self.size else str(self.source)
+        return " ".join([str(self.source), *self._size])
+
+    @property
+    def _size(self) -> list[str]:
+        return [f"size={self.alias.size}"] if self.alias and self.alias.size else []
+
+
+Placed = tuple[Request, Device]
+"""A request, and the device that it is for."""

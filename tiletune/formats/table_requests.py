@@ -13,6 +13,7 @@ from tiletune.formats.sweeps import check_count, swept_requests
 from tiletune.formats.table import open_table
 from tiletune.formats.workload_table import Shape, read_shapes
 from tiletune.kernels.base import Kernel
+from tiletune.kernels.finding import find_kernel
 
 Pairs = Mapping[str, str]
 
@@ -44,7 +45,7 @@ def kernel_requests(
     own: Mapping[str, Kernel],
 ) -> list[Request]:
     """A whole workload may also stand beside tables that name their own kernels."""
-    kernel = kernels.find(head, own)
+    kernel = find_kernel(head, own)
     named = _Named(kernel, head if head.lower().endswith(".toml") else None, pairs)
     own = {**own, kernel.name: kernel} if named.file else own
     requests: list[Request] = []

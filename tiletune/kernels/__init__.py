@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from functools import cache
 from importlib import import_module
-from pathlib import Path
 
 from tiletune.errors import unknown
 from tiletune.kernels.base import Kernel
@@ -37,11 +36,3 @@ def by_name(name: str, own: Mapping[str, Kernel]) -> Kernel:
     if word.replace("-", "_") not in NAMES:
         raise unknown("kernel", name, (*NAMES, *own))
     return built_in(word)
-
-
-def find(name_or_file: str, own: Mapping[str, Kernel]) -> Kernel:
-    if name_or_file.lower().endswith(".toml"):
-        from tiletune.kernels.own import load_kernel
-
-        return load_kernel(Path(name_or_file))
-    return by_name(name_or_file, own)

@@ -12,6 +12,7 @@ from tiletune.devices.base import Device
 from tiletune.errors import InputError, unknown
 from tiletune.files import blamed_on
 from tiletune.kernels.fields import Field, Value, text
+from tiletune.kernels.recipe import Recipe
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,14 @@ class Workload:
         """The fields to store, which stay the same when the kernel gains another."""
         return self.definition.stated(self.fields)
 
+    def key_with_only(self, names: Collection[str]) -> str | None:
+        """Its key at a time when the kernel had only these fields. None unless each of the others
+        has its default."""
+        dropped = (self.definition.field(name) for name in self.fields if name not in names)
+        if all(name in self.fields for name in names) and all(map(self._is_implied, dropped)):
+            return canonical_json({name: self.fields[name] for name in names})
+        return None
+
     def _is_implied(self, one: Field) -> bool:
         value = self.fields.get(one.name)
         if value is None or not one.optional:
@@ -85,6 +94,8 @@ class Kernel:
     fields: tuple[Field, ...]
     parameters: Mapping[str, Mapping[str, str]]
     """The targets it runs on, and for `tiletune kernels`: target -> parameter -> what it does."""
+    is_own = False
+    """Whether a user declared it."""
     first_fields: tuple[str, ...] = ()
     """The fields that it had when records were first stored; empty stands for all. Any other is
     left out of a key at its default, so adding one orphans no record. Its default is fixed."""
@@ -93,6 +104,13 @@ class Kernel:
     def devices(self) -> tuple[str, ...]:
         """Names of hardware, other than built-in devices, that it can be measured on."""
         return ()
+
+    def knows_device(self, name: str) -> bool:
+        return name in self.devices
+
+    def recipe(self, device: Device) -> Recipe | None:
+        """None for a built-in kernel."""
+        return None
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_layout"}

@@ -43,3 +43,11 @@ ConfigKey = tuple[tuple[str, Any], ...]
 
 def key_of(config: Config) -> ConfigKey:
     return tuple(sorted(config.items()))
+
+
+def row_of(columns: Columns, config: Config) -> int | None:
+    first, *others = columns
+    rows = np.flatnonzero(columns[first] == config[first])
+    for name in others:
+        rows = rows[columns[name][rows] == config[name]]
+    return int(rows[0]) if len(rows) else None

@@ -2,9 +2,10 @@
 
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
+from typing import Any
 
 import numpy as np
 
@@ -106,10 +107,14 @@ def choice(*allowed: str) -> Callable[[object], str]:
     return parse
 
 
-def text(value: Value) -> str:
+def text(value: Value | None) -> str:
     """A value as a user would type it."""
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, tuple):
         return "x".join(map(str, value)) or "1"
     return str(value)
+
+
+def pairs(values: Mapping[str, Any]) -> str:
+    return " ".join(f"{name}={text(value)}" for name, value in values.items())

@@ -42,6 +42,9 @@ class Space(ABC):
     values: Mapping[str, Sequence[Any]] = {}
     """The parameters that are chosen from a list. All others are whole numbers."""
 
+    fits_any_size = False
+    """Whether a config that is legal for a workload is legal at every other size too."""
+
     implied: Config = {}
     """For a parameter that was added later: the value that older configs ran with."""
 

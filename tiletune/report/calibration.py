@@ -1,7 +1,8 @@
 """What `tiletune calibrate` prints."""
 
+from tiletune.errors import plural
 from tiletune.report import tables
-from tiletune.report.text import plural, wrapped
+from tiletune.report.text import wrapped
 from tiletune.tuner.calibration import Calibration
 
 _NOTABLE_CHANGE = 0.02

@@ -11,7 +11,7 @@ from tiletune.errors import InputError
 from tiletune.kernels.base import canonical_json
 from tiletune.kernels.configs import Columns, Config, Times, columns_of
 from tiletune.kernels.space import Space, model_of
-from tiletune.repository.managing import Listed
+from tiletune.repository.listing import Listed
 from tiletune.repository.records import Trial
 from tiletune.tuner.explaining import predict_all
 
@@ -21,7 +21,7 @@ _TRIALS_SHOWN = 1000
 
 def charts(listed: Listed, trials: Sequence[Trial]) -> dict[str, Any]:
     """A chart that does not apply to the record is left out."""
-    config, space = listed.record.config, listed.space
+    config, space = listed.config, listed.space
     if space is not None and space.refusal(config):
         space = None
     timed = _median_times(trials)

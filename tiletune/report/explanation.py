@@ -5,7 +5,9 @@ from collections.abc import Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
-from tiletune.report.text import microseconds, pairs, plural, printable, wrapped
+from tiletune.errors import plural
+from tiletune.kernels.fields import pairs
+from tiletune.report.text import microseconds, printable, wrapped
 
 _BAR_CELLS = 30
 _CORE_ROWS = 8

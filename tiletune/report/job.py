@@ -9,11 +9,10 @@ from typing import NamedTuple, Self
 
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
+from tiletune.errors import plural
 from tiletune.formats.request import Request
-from tiletune.kernels.base import Workload
 from tiletune.report import tables
-from tiletune.report.text import gain, microseconds, plural, printable, wrapped
-from tiletune.tuner import measuring
+from tiletune.report.text import gain, microseconds, printable, wrapped
 from tiletune.tuner.outcome import Outcome
 
 _LOG_EVERY_S = 5.0
@@ -54,9 +53,6 @@ class JobProgress:
         self._done = max(self._done, done)
         self.show(detail)
 
-    def on_trial(self, work: Workload, progress: measuring.Progress) -> None:
-        self.show(trial_detail(progress))
-
     def show(self, detail: str) -> None:
         self._bar.update(self._task, completed=self._done, description=printable(detail))
         if self._bar.disable and time.monotonic() - self._logged_at > _LOG_EVERY_S:
@@ -65,14 +61,9 @@ class JobProgress:
             print(f"{line}; {detail}" if detail else line, file=sys.stderr, flush=True)
 
 
-def trial_detail(progress: measuring.Progress) -> str:
-    stage = "finals" if progress.trial.repeat else f"trial {progress.tried}/{progress.budget}"
-    return f"{stage}, best {microseconds(progress.best_us)} us measured"
-
-
 def print_job(outcomes: Sequence[Outcome]) -> None:
     single = {
-        one.request.source if one.request.description else one.request.workload: (one, one.answer)
+        one.request.source if one.request.is_described else one.request.workload: (one, one.answer)
         for one in outcomes
         if one.answer is not None and one.request.point is None
     }

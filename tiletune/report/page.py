@@ -7,11 +7,12 @@ from typing import Any
 import jinja2
 from plotly.offline import get_plotlyjs
 
+from tiletune.kernels.fields import pairs
 from tiletune.report.charts import charts
-from tiletune.report.text import gain, microseconds, pairs, printable
-from tiletune.repository.managing import Listed, Selection, select
-from tiletune.repository.precedence import Spaces
-from tiletune.repository.records import Contents, Record, Subject, Trial
+from tiletune.report.text import gain, microseconds, printable
+from tiletune.repository.listing import Listed, Selection, select
+from tiletune.repository.records import Contents, Record, Run, Subject, Trial
+from tiletune.repository.spaces import Spaces
 
 MOST_RECORDS = 2000
 
@@ -22,16 +23,16 @@ def render(
     """Shows up to `most` records. `extra_html` is trusted, and goes above them."""
     shown = sorted(contents.records, key=_interest, reverse=True)[:most]
     listed = select(contents._replace(records=shown), Selection(), spaces, "time")
-    trials: dict[tuple[Subject, str], list[Trial]] = defaultdict(list)
+    runs: dict[Subject, list[Run]] = defaultdict(list)
     for run in contents.runs:
-        trials[run.subject, run.made_with] += run.trials
+        runs[run.subject].append(run)
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__), autoescape=True, undefined=jinja2.StrictUndefined
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     return environment.get_template("report.html").render(
         rows=list(map(_row, listed)),
-        charts=[charts(one, _trials_of(one, trials)) for one in listed],
+        charts=[charts(one, _trials_of(one, runs)) for one in listed],
         total=len(contents.records),
         evidence=sorted(Counter(record.evidence for record in contents.records).items()),
         seeded=len(contents.seeded),
@@ -45,8 +46,10 @@ def _interest(record: Record) -> tuple[bool, float]:
     return record.evidence == "measured", record.time_us or 0
 
 
-def _trials_of(listed: Listed, trials: dict[tuple[Subject, str], list[Trial]]) -> Sequence[Trial]:
-    return trials.get((listed.record.subject, listed.record.made_with), ())
+def _trials_of(listed: Listed, runs: dict[Subject, list[Run]]) -> Sequence[Trial]:
+    own = filter(listed.record.belongs_with, runs.get(listed.record.subject, ()))
+    complete = listed.space.completed if listed.space else dict
+    return [trial._replace(config=complete(trial.config)) for run in own for trial in run.trials]
 
 
 def _row(listed: Listed) -> dict[str, Any]:

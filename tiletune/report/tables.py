@@ -12,10 +12,11 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from tiletune.kernels.fields import text
-from tiletune.report.text import gain, microseconds, pairs, plural, printable, wrapped
+from tiletune.errors import plural
+from tiletune.kernels.fields import pairs, text
+from tiletune.report.text import gain, microseconds, printable, wrapped
 from tiletune.repository.answer import Answer
-from tiletune.repository.managing import Listed
+from tiletune.repository.listing import Listed
 from tiletune.tuner.outcome import Outcome
 
 # Parameters get a column each while their names leave room for the rest in 80 columns.
@@ -96,7 +97,7 @@ def print_results(results: Sequence[Result], keep_order: bool = False) -> None:
 def outcome_result(outcome: Outcome, answer: Answer) -> Result:
     request = outcome.request
     words = answer.workload.arguments()
-    if request.description is not None:
+    if request.is_described:
         words = [Path(str(request.source)).name, *request.arguments()[1:]]
     elif request.use is not None:
         words = [f"{request.use.layer}:", *words]
@@ -108,21 +109,22 @@ def outcome_result(outcome: Outcome, answer: Answer) -> Result:
         answer.config,
         answer.time_us,
         answer.default_time_us,
-        _marked(evidence, answer.pinned, answer.stale),
+        _marked(evidence, answer.pinned, answer.changed),
     )
 
 
 def listed_result(listed: Listed) -> Result:
     record = listed.record
     words = listed.space.workload.arguments() if listed.space else pairs(listed.fields).split()
+    layers = ", ".join(dict.fromkeys(use.layer for use in record.uses))
     return Result(
         record.subject.kernel,
         record.subject.device,
-        words,
-        record.config,
+        [f"{layers}:", *words] if layers else words,
+        listed.config,
         record.time_us,
         record.default_time_us,
-        _marked(record.evidence, record.pinned, bool(listed.stale)),
+        _marked(record.evidence, record.pinned, listed.changed or ()),
     )
 
 
@@ -150,8 +152,8 @@ def _short_label(outcome: Outcome) -> str:
     return request.point.label if request.point else request.label
 
 
-def _marked(evidence: str, pinned: bool, stale: bool) -> str:
-    return "\n".join([evidence, *["pinned"] * pinned, *["stale"] * stale])
+def _marked(evidence: str, pinned: bool, changed: Sequence[str]) -> str:
+    return "\n".join([evidence, *["pinned"] * pinned, *(f"stale: {part}" for part in changed)])
 
 
 def _print_group(kernel: str, device: str, rows: list[Result]) -> None:

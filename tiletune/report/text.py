@@ -3,10 +3,10 @@
 import re
 import shutil
 import textwrap
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
 
-from tiletune.kernels.fields import text
+from tiletune.formats.request import layers_text
+from tiletune.kernels.fields import pairs
 from tiletune.repository.answer import Answer
 from tiletune.tuner.outcome import Outcome
 
@@ -30,10 +30,6 @@ def wrapped(message: str, first: str = "", rest: str | None = None) -> str:
     )
 
 
-def pairs(values: Mapping[str, Any]) -> str:
-    return " ".join(f"{name}={text(value)}" for name, value in values.items())
-
-
 def microseconds(time_us: float | None) -> str:
     if time_us is None:
         return "-"
@@ -42,10 +38,6 @@ def microseconds(time_us: float | None) -> str:
 
 def gain(time_us: float | None, default_us: float | None) -> str:
     return f"{default_us / time_us:.2f}x" if time_us and default_us else "-"
-
-
-def plural(count: int, noun: str, nouns: str | None = None) -> str:
-    return f"{count} {noun if count == 1 else nouns or noun + 's'}"
 
 
 def outcome_block(outcome: Outcome) -> str:
@@ -65,21 +57,35 @@ def time_sentence(answer: Answer) -> str:
     )
 
 
+def stock_sentence(answer: Answer, stock_us: float) -> str:
+    """A ratio of a measurement to a prediction would be neither."""
+    sentence = f"{microseconds(stock_us)} us predicted for the vendor's stock operator"
+    if answer.time_evidence != "predicted":
+        return sentence
+    return f"{sentence}; this config has {gain(answer.time_us, stock_us)} its speed"
+
+
 def _facts(outcome: Outcome) -> Iterator[tuple[str, str]]:
     request, answer = outcome.request, outcome.answer
-    if request.description is not None and request.workload is not None:
+    if request.is_described and request.workload is not None:
         yield "workload", str(request.workload)
+    if outcome.uses:
+        yield "layer", layers_text(outcome.uses)
     if answer is not None:
+        if answer.about:
+            yield "kernel", answer.about
         yield "config", pairs(answer.config)
         if answer.time_us is not None:
             yield "time", time_sentence(answer)
+            if stock_us := answer.stock_time_us:
+                yield "stock", stock_sentence(answer, stock_us)
         if answer.match is not None:
             yield "match", _match(answer)
         yield from (("note", note) for note in answer.notes)
     if outcome.status is not None:
         yield outcome.status, str(outcome.reason)
-    if request.description is not None:
-        yield "AKG key", str(request.akg_key)
+    if request.is_described:
+        yield "AKG key", str(request.key)
     if outcome.akg_attrs is not None:
         attrs = ", ".join(f"{name}={value!r}" for name, value in outcome.akg_attrs.items())
         yield "AKG gets", attrs or "nothing from this repository"
@@ -92,5 +98,7 @@ def _match(answer: Answer) -> str:
         own = answer.workload.fields
         theirs = {n: tuple(v) if isinstance(v, list) else v for n, v in answer.neighbour.items()}
         return f"neighbour, from {pairs({n: v for n, v in theirs.items() if v != own.get(n)})}"
-    marks = ["pinned"] * answer.pinned + ["stale"] * answer.stale
+    marks = ["pinned"] * answer.pinned + [
+        f"stale ({', '.join(answer.changed)} changed)"
+    ] * answer.stale
     return ", ".join(["exact", str(answer.evidence), *marks])

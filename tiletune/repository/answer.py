@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from tiletune.kernels.base import Workload
-from tiletune.kernels.configs import Config
+from tiletune.kernels.configs import Config, columns_of
 from tiletune.kernels.space import Space
-from tiletune.repository.records import Evidence
+from tiletune.repository.records import Evidence, Record
 
 Match = Literal["exact", "neighbour", "default"]
 
@@ -27,11 +27,37 @@ class Answer:
     spread: float | None = None
     """Of a measurement: the interquartile range of its repeats over their median."""
     pinned: bool = False
-    stale: bool = False
+    changed: Sequence[str] = ()
+    """What has changed since the record was made, by the names in its `made_with`."""
     neighbour: Mapping[str, Any] | None = None
-    """The fields of the record that a neighbour's config came from."""
+    """The fields of the record that a neighbour's config came from, and its `device` if that
+    is another."""
     notes: Sequence[str] = ()
     """Why something stored was passed over."""
+    _record: Record | None = field(default=None, repr=False, compare=False)
+
+    @property
+    def stale(self) -> bool:
+        return bool(self.changed)
+
+    @property
+    def provenance(self) -> Mapping[str, str] | None:
+        made = self._record and self._record.provenance
+        return made._asdict() if made else None
+
+    @property
+    def uses(self) -> list[dict[str, object]]:
+        return [use.as_json() for use in self._record.uses] if self._record else []
+
+    @property
+    def about(self) -> str | None:
+        """The real kernel that the config and times are for, where the workload leaves it open."""
+        return self._space.about or None
+
+    @property
+    def stock_time_us(self) -> float | None:
+        """Predicted, for the vendor's stock operator: what doing nothing gives."""
+        return self._space.model.stock_us() if self._space.model else None
 
     @property
     def workload(self) -> Workload:
@@ -53,6 +79,24 @@ class Answer:
         return "measured" if self.evidence == "measured" else "predicted"
 
 
+def predicted_answer(
+    space: Space, config: Config, match: Match | None, evidence: Evidence | None = "predicted"
+) -> Answer:
+    return Answer(space, config, match, evidence, *predicted_pair(space, config))
+
+
+def predicted_pair(space: Space, config: Config) -> tuple[float | None, float | None]:
+    """The predicted times of a config and of the default."""
+    if space.model is None:
+        return None, None
+    time_us, default_us = space.model.predict(columns_of(config, space.default())).tolist()
+    return time_us, default_us
+
+
 def space_of(answer: Answer) -> Space:
     """For use inside the package: `Space` is not public."""
     return answer._space
+
+
+def record_of(answer: Answer) -> Record | None:
+    return answer._record

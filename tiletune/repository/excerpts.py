@@ -5,20 +5,24 @@ kernel declaration, neither of which is sent, and give what they would give on a
 """
 
 import json
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Literal, NamedTuple
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Annotated, Any, Literal, NamedTuple
 
-from tiletune.errors import InputError
-from tiletune.formats.akg.key import Key
-from tiletune.kernels.base import canonical_json
-from tiletune.repository import archive, cells, transfer
-from tiletune.repository.interface import Asked
-from tiletune.repository.records import Contents, Record, Run, Subject
-from tiletune.repository.store import Nearby, Store
+from tiletune import devices, typed
+from tiletune.formats.alias import Key
+from tiletune.repository import mapping
+from tiletune.repository.interface import Asked, Held, Nearby, Reader
+from tiletune.repository.records import Contents, Record, Run, Subject, Trial
+from tiletune.repository.rules.sizes import sizes_of
 
-Part = Literal["record", "nearby", "akg", "runs"]
+Part = Literal["record", "nearby", "elsewhere", "akg", "runs", "related", "fields"]
 BATCH = 250
 """Questions in one request."""
+
+_Times = Annotated[
+    Mapping[str, Annotated[float, typed.Between(1e-30, 10**30)] | None],
+    typed.Rule("times by config", lambda times: all(text.startswith("{") for text in times)),
+]
 
 
 class Question(NamedTuple):
@@ -27,46 +31,47 @@ class Question(NamedTuple):
     akg_key: Key | None = None
     size_fields: tuple[str, ...] = ()
 
-    def as_json(self) -> dict[str, Any]:
-        return {
-            "part": self.part,
-            **archive.subject_json(self.subject),
-            "akg_key": self.akg_key and self.akg_key._asdict(),
-            "size_fields": self.size_fields,
-        }
-
 
 class Excerpt(NamedTuple):
     contents: Contents = Contents()
     seeded: bool = False
-    """Whether anything may have been seeded for the question's key."""
-    trial_times: Sequence[str | None] = ()
+    doubted: Sequence[Mapping[str, Any]] = ()
+    trial_times: Sequence[_Times | None] = ()
     """Of each nearby record."""
+    field_sets: Sequence[list[str]] = ()
 
     def as_json(self) -> dict[str, Any]:
-        lists = {name: value for name, value in archive.to_json(self.contents).items() if value}
-        times = [text and json.loads(text) for text in self.trial_times]
-        return {"contents": lists, "seeded": self.seeded, "trial_times": times}
+        lists = {name: value for name, value in mapping.to_json(self.contents).items() if value}
+        return {name: value for name, value in self._asdict().items() if value} | {
+            "contents": lists
+        }
 
     @classmethod
     def from_json(cls, value: Any) -> "Excerpt":
-        times = [one and json.dumps(_checked_times(one)) for one in value["trial_times"]]
-        return cls(archive.from_json(value["contents"]), bool(value["seeded"]), times)
+        for config in value.get("doubted", ()):
+            typed.read_fields(Trial, {"config": config})
+        return typed.read_fields(cls, value | {"contents": mapping.from_json(value["contents"])})
 
 
-def excerpt(store: Store, question: Question) -> Excerpt:
+def excerpt(reader: Reader, question: Question) -> Excerpt:
     """The server's side."""
     part, subject, key, size_fields = question
     if part == "record":
-        record, seeded = store.find(subject, key)
-        return Excerpt(Contents([record] if record else []), seeded)
+        record, seeded, doubted = reader.held(subject, key)
+        return Excerpt(Contents([record] if record else []), seeded, doubted)
     if part == "nearby":
-        _, nearby = store.nearby(subject, size_fields, transfer.NEAREST, transfer.MAX_DISTANCE)
-        records = [near.record for near in nearby]
-        return Excerpt(Contents(records), trial_times=[near.trial_times for near in nearby])
+        nearby = reader.nearby(subject, size_fields)
+        times = [json.loads(near.trial_times or "null") for near in nearby]
+        return Excerpt(Contents([near.record for near in nearby]), trial_times=times)
+    if part == "elsewhere":
+        return Excerpt(Contents(reader.elsewhere(subject)))
     if part == "runs":
-        return Excerpt(Contents(runs=store.runs(subject)))
-    return Excerpt(store.akg_contents(subject.device, key) if key else Contents())
+        return Excerpt(Contents(runs=reader.runs(subject)))
+    if part == "related":
+        return Excerpt(Contents(runs=reader.related_runs(subject, size_fields)))
+    if part == "fields":
+        return Excerpt(field_sets=reader.field_sets(subject.kernel))
+    return Excerpt(reader.under_key(subject.device, key) if key else Contents())
 
 
 class ExcerptReader:
@@ -82,43 +87,61 @@ class ExcerptReader:
         self._known: dict[Question, Excerpt] = {}
         self._fetch_ahead(asked, neighbours)
 
-    def find(self, subject: Subject, key: Key | None = None) -> tuple[Record | None, bool]:
+    def held(self, subject: Subject, key: Key | None = None) -> Held:
         found = self._ask(Question("record", subject, key))
         records = {record.subject: record for record in found.contents.records}
-        return records.get(subject), found.seeded
+        return Held(records.get(subject), found.seeded, found.doubted)
 
-    def nearby(
-        self, subject: Subject, size_fields: Sequence[str], most: int, reach: float
-    ) -> tuple[Sequence[int], list[Nearby]]:
+    def nearby(self, subject: Subject, size_fields: Sequence[str]) -> list[Nearby]:
         found = self._ask(Question("nearby", subject, None, tuple(size_fields)))
-        sizes = cells.place(subject, size_fields).sizes
         nearby = [
-            Nearby(record, cells.place(record.subject, record.size_fields).sizes, times)
-            for record, times in zip(found.contents.records, found.trial_times, strict=False)
+            Nearby(
+                one, sizes_of(one.subject, one.size_fields), json.dumps(times) if times else None
+            )
+            for one, times in zip(found.contents.records, found.trial_times, strict=False)
         ]
-        alike = [near for near in nearby if len(near.sizes) == len(sizes)]
-        return sizes, [near for near in alike if cells.distance(sizes, near.sizes) <= reach][:most]
+        rank = len(sizes_of(subject, size_fields))
+        return [near for near in nearby if len(near.sizes) == rank]
 
-    def akg_contents(self, device: str, key: Key) -> Contents:
-        return self._ask(_akg_question(device, key)).contents
+    def elsewhere(self, subject: Subject) -> list[Record]:
+        return list(self._ask(Question("elsewhere", subject)).contents.records)
+
+    def under_key(self, device: str, key: Key) -> Contents:
+        return self._ask(_key_question(device, key)).contents
 
     def runs(self, subject: Subject) -> list[Run]:
         return list(self._ask(Question("runs", subject)).contents.runs)
 
+    def related_runs(self, subject: Subject, size_fields: Sequence[str]) -> list[Run]:
+        return list(self._ask(Question("related", subject, None, tuple(size_fields))).contents.runs)
+
+    def field_sets(self, kernel: str) -> list[list[str]]:
+        return list(self._ask(Question("fields", Subject("", kernel, "{}"))).field_sets)
+
     def _fetch_ahead(self, asked: Asked, neighbours: bool) -> None:
+        """What the lookups are likely to ask, in three round trips a batch."""
         spaces = {
-            Question("record", Subject.of(space.workload, space.device.name), key): space
-            for space, key in asked
+            Question(
+                "record", Subject.of(space.workload, space.device.name), alias and alias.key
+            ): space
+            for space, alias in asked
         }
         self._fetch_all(spaces)
         further = []
         for (_, subject, key, _), space in spaces.items():
-            record, seeded = self.find(subject, key)
-            if seeded and key:
-                further.append(_akg_question(subject.device, key))
-            if neighbours and record is None:
-                further.append(Question("nearby", subject, None, space.workload.size_fields))
+            held = self.held(subject, key)
+            if held.seeded and key:
+                further.append(_key_question(subject.device, key))
+            if neighbours and held.record is None:
+                siblings = [
+                    subject._replace(device=name) for name in devices.siblings(space.device)
+                ]
+                sizes = space.workload.size_fields
+                further += [Question("record", one) for one in siblings]
+                further += [Question("nearby", one, None, sizes) for one in (subject, *siblings)]
         self._fetch_all(further)
+        lenders = (one for asked in further for one in self._known[asked].contents.records)
+        self._fetch_all(Question("record", one.subject) for one in lenders)
 
     def _ask(self, question: Question) -> Excerpt:
         self._fetch_all([question])
@@ -131,13 +154,12 @@ class ExcerptReader:
             self._known.update(zip(batch, self._fetch(batch), strict=True))
 
 
-def _akg_question(device: str, key: Key) -> Question:
-    return Question("akg", Subject(device, "", canonical_json({})), key)
+class Nothing:
+    """No repository at all, so every lookup gives the default config."""
+
+    def reader(self, asked: Asked = (), neighbours: bool = True) -> ExcerptReader:
+        return ExcerptReader(lambda questions: [Excerpt()] * len(questions), (), neighbours)
 
 
-def _checked_times(times: Any) -> Any:
-    for config, time_us in times.items():
-        is_time = time_us is None or (type(time_us) in (int, float) and time_us > 0)
-        if not (is_time and isinstance(json.loads(config), dict)):
-            raise InputError("trial_times must map configs to times")
-    return times
+def _key_question(device: str, key: Key) -> Question:
+    return Question("akg", Subject(device, "", "{}"), key)

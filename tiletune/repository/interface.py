@@ -1,32 +1,71 @@
-"""What commands may ask of a repository, whether it is a file or a server."""
+"""What may be asked of a repository, whether it is a file or a server."""
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Protocol
+from typing import Literal, NamedTuple, Protocol
 
-from tiletune.formats.akg.key import Key
+from tiletune.formats.alias import Alias, Key, Seeded
+from tiletune.kernels.configs import Config
 from tiletune.kernels.space import Space
-from tiletune.repository.records import Contents, KeyLink, Miss, Record, Run, Seeded, Subject
+from tiletune.repository.job_status import JobStatus
+from tiletune.repository.records import Contents, Miss, Record, Run, Subject
+from tiletune.repository.spaces import Spaces
 
-if TYPE_CHECKING:
-    from tiletune.repository.jobs import JobStatus
-    from tiletune.repository.store import Nearby
-    from tiletune.repository.writer import Merged, Wins
+Asked = Iterable[tuple[Space, Alias | None]]
 
-Asked = Iterable[tuple[Space, Key | None]]
+Offer = Literal["merge", "replace", "override", "measured", "pin", "unpin", "overwrite"]
+"""On what terms records are offered. `rules.precedence.settled` says what each means."""
+
+
+class Held(NamedTuple):
+    """What one read tells of a subject."""
+
+    record: Record | None = None
+    seeded: bool = False
+    """Whether anything may have been seeded under the alias."""
+    doubted: Sequence[Config] = ()
+    """Configs that have failed a trial at some time. The runs tell whether that still holds."""
+
+
+class Nearby(NamedTuple):
+    record: Record
+    sizes: Sequence[int]
+    trial_times: str | None
+    """JSON: each measured config, as text, and its time."""
+
+
+class Merged(NamedTuple):
+    added: int
+    replaced: int
+    kept: int
+    """Records that the repository had already, or had better."""
+    entries: int
+    entries_changed: int
+    """Seeded entries that took the place of different ones."""
+    conflicts: list[str]
 
 
 class Reader(Protocol):
-    """All that a lookup reads. The rules run in the caller's process, on its own device."""
+    """All that a lookup or a job reads. The rules run in the caller's process."""
 
-    def find(self, subject: Subject, key: Key | None = None) -> tuple[Record | None, bool]: ...
+    def held(self, subject: Subject, key: Key | None = None) -> Held: ...
 
-    def nearby(
-        self, subject: Subject, size_fields: Sequence[str], most: int, reach: float
-    ) -> tuple[Sequence[int], list["Nearby"]]: ...
+    def nearby(self, subject: Subject, size_fields: Sequence[str]) -> list[Nearby]:
+        """The records that differ in sizes alone, nearest first."""
 
-    def akg_contents(self, device: str, key: Key) -> Contents: ...
+    def elsewhere(self, subject: Subject) -> list[Record]:
+        """The workload's records on other devices."""
 
-    def runs(self, subject: Subject) -> list[Run]: ...
+    def under_key(self, device: str, key: Key) -> Contents:
+        """The seeded entries, records and links that decide what is found under an alias."""
+
+    def runs(self, subject: Subject) -> list[Run]:
+        """The one that ended last comes last."""
+
+    def related_runs(self, subject: Subject, size_fields: Sequence[str]) -> list[Run]:
+        """A few of the same kernel on other shapes or devices, nearest first."""
+
+    def field_sets(self, kernel: str) -> list[list[str]]:
+        """Each set of fields that a user's kernel has been stored with."""
 
 
 class Source(Protocol):
@@ -34,51 +73,56 @@ class Source(Protocol):
         """For one batch of lookups. Naming them lets a server answer all in a few round trips."""
 
 
-class Changes(Protocol):
+class Writer(Protocol):
     """Each method is one transaction."""
 
-    def merge(self, contents: Contents, wins: "Wins") -> "Merged": ...
+    def require(self) -> None:
+        """Raises `RepositoryError` if nothing could be stored."""
 
-    def overwrite(self, record: Record, links: Sequence[KeyLink]) -> None: ...
+    def offer(
+        self, contents: Contents, spaces: Spaces, terms: Offer = "merge", dry_run: bool = False
+    ) -> Merged:
+        """A server judges records by its own spaces."""
 
-    def forget(self, subjects: Iterable[Subject]) -> int: ...
+    def add_trials(self, run: Run) -> None: ...
+
+    def forget(self, subjects: Iterable[Subject]) -> int:
+        """Drops records with their trials and links, and says how many there were."""
 
     def forget_seeded(self, device: str) -> int: ...
+
+    def log_misses(self, misses: Sequence[Miss]) -> None: ...
 
     def clear_misses(self, misses: Iterable[Miss]) -> None: ...
 
 
 class Jobs(Protocol):
-    def newest(self, limit: int) -> list["JobStatus"]: ...
+    def newest(self, limit: int) -> list[JobStatus]: ...
 
-    def status(self, job: int) -> "JobStatus": ...
+    def status(self, job: int) -> JobStatus: ...
 
-    def cancel(self, job: int) -> "JobStatus": ...
+    def cancel(self, job: int) -> JobStatus: ...
 
 
-class AnyStore(Source, Protocol):
-    """Methods raise `RepositoryError` if the repository cannot be reached or read."""
+class Repository(Source, Protocol):
+    """Methods raise `RepositoryError` if it cannot be reached, read or written."""
 
-    def stand_in(self) -> tuple[Source, str]:
-        """What a build falls back on, and its name for the warning."""
-
-    def log_misses(self, misses: Sequence[Miss]) -> None:
-        """Warns, and does not raise, if that fails."""
-
-    def writer(self) -> Changes: ...
+    def writer(self) -> Writer: ...
 
     def jobs(self) -> Jobs: ...
 
-    def require(self) -> None: ...
+    def require(self) -> None:
+        """For commands that would do harm by taking a mistyped path for an empty repository."""
 
     def devices(self) -> list[str]: ...
 
     def seeded_devices(self) -> list[str]: ...
 
-    def contents(self, device: str | None = None) -> Contents: ...
+    def contents(self, device: str | None = None, trials: bool = True) -> Contents: ...
 
     def seeded(self, device: str | None = None) -> list[Seeded]: ...
 
-    def misses(self, device: str | None = None) -> list[Miss]: ...
+    def misses(self, device: str | None = None) -> list[Miss]:
+        """The most frequent first."""
 
     def close(self) -> None: ...

@@ -1,12 +1,21 @@
-"""What the repository holds, as frozen values."""
+"""What the repository holds, as frozen values. The annotations check outside input."""
 
-from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple, Protocol
+import json
+import os
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from typing import Annotated, Any, Literal, NamedTuple
 
-from tiletune.formats.akg.key import Key
-from tiletune.formats.akg.tree import Entry
-from tiletune.kernels.base import Workload
-from tiletune.kernels.configs import Config
+from tiletune import bounds
+from tiletune.formats.alias import Key, Seeded
+from tiletune.formats.request import Use
+from tiletune.kernels.base import Workload, canonical_json
+from tiletune.kernels.fields import pairs
+from tiletune.typed import Between, Rule
+from tiletune.version import __version__
+
+FORMAT_VERSION = 2
+"""Of the database, the JSON export, and what a client and a server say to each other."""
 
 Evidence = Literal["predicted", "imported", "measured"]
 EVIDENCE: tuple[Evidence, ...] = ("predicted", "imported", "measured")
@@ -14,6 +23,41 @@ EVIDENCE: tuple[Evidence, ...] = ("predicted", "imported", "measured")
 
 EXACT = "exact"
 """The strategy that returns a cost model's optimum."""
+
+CHECK = -1
+"""The `repeat` of a trial that only asks whether the device still works."""
+REFERENCE = -2
+"""The `repeat` of a trial that only asks whether the device is as fast as it was."""
+
+Parts = Mapping[str, str]
+"""What a result depends on: each part's name, and a digest or version."""
+
+
+MEASURE = "measure"
+"""The part that says how a measurement was taken. Those of format 1 lack it."""
+RESUMES = "resumes"
+"""The part of a result that went on from trials of format 1."""
+
+
+def _is_date(text: str) -> bool:
+    try:
+        return datetime.fromisoformat(text).tzinfo == UTC
+    except ValueError:
+        return False
+
+
+_Config = Mapping[str, Annotated[Any, Rule("a number, a flag or text", lambda v: _is_scalar(v))]]
+_Count = Annotated[int, Between(REFERENCE, bounds.ELEMENTS)]
+_Time = Annotated[float, Rule("a positive number", lambda time: 0 < time < 1e30)]
+_Date = Annotated[str, Rule("a time in UTC, as 2030-01-31T12:00:00Z", _is_date)]
+
+
+def _is_scalar(value: object) -> bool:
+    return abs(value) < 1e300 if isinstance(value, float) else isinstance(value, int | str | None)
+
+
+def now() -> str:
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
 
 
 class Subject(NamedTuple):
@@ -28,6 +72,28 @@ class Subject(NamedTuple):
     def of(cls, work: Workload, device: str) -> "Subject":
         return cls(device, work.kernel, work.key)
 
+    @property
+    def fields(self) -> dict[str, Any]:
+        stored = json.loads(self.workload)
+        return {name: tuple(v) if isinstance(v, list) else v for name, v in stored.items()}
+
+    @property
+    def text(self) -> str:
+        """For where its kernel is unknown."""
+        return f"{self.kernel} {pairs(self.fields)}"
+
+
+class Provenance(NamedTuple):
+    """When, where and by which tiletune. It never decides whether a record is stale."""
+
+    date: _Date
+    host: str
+    version: str
+
+    @classmethod
+    def here(cls) -> "Provenance":
+        return cls(now(), os.uname().nodename, __version__)
+
 
 class Record(NamedTuple):
     """The best known config of a workload on a device, with where it came from."""
@@ -35,89 +101,91 @@ class Record(NamedTuple):
     subject: Subject
     size_fields: tuple[str, ...]
     """Kept so that neighbours can be found without the kernel's declaration."""
-    config: Config
+    config: _Config
     evidence: Evidence
-    time_us: float | None
-    default_time_us: float | None
-    spread: float | None = None
+    time_us: _Time | None
+    default_time_us: _Time | None
+    spread: Annotated[float, Between(0, 10**30)] | None = None
     """Of a measurement: the interquartile range of its repeats over their median."""
     pinned: bool = False
     strategy: str | None = None
-    trials: int | None = None
-    made_with: str = ""
-    """The model and device description, or the source and compiler. It shows staleness."""
+    trials: _Count | None = None
+    made_with: Parts = {}
+    provenance: Provenance | None = None
+    """None for a prediction, so that equal input gives equal bytes, and in format 1."""
+    uses: tuple[Use, ...] = ()
+    covers: Any = None
+    """Of a pin: the `Record` that comes back when it is taken off."""
+
+    @property
+    def time_evidence(self) -> Literal["predicted", "measured"] | None:
+        """Where the times come from. An imported config's times are our predictions."""
+        if self.time_us is None:
+            return None
+        return "measured" if self.evidence == "measured" else "predicted"
+
+    def belongs_with(self, run: "Run") -> bool:
+        """Whether the run's trials were made with what this measurement was."""
+        ours, theirs = self.made_with, run.made_with
+        agree = all(ours.get(name, value) == value for name, value in theirs.items())
+        is_left_behind = MEASURE in ours and MEASURE not in theirs and RESUMES not in ours
+        return self.evidence == "measured" and agree and not is_left_behind
 
 
 class KeyLink(NamedTuple):
-    """An AKG key that a record was tuned for."""
+    """The key of an alias that a record was tuned for."""
 
     subject: Subject
     key: Key
     replaces: str | None = None
-    """The seeded `dim` there that the record was asked to replace."""
+    """The seeded tiling there that the record was asked to replace."""
 
 
 class Trial(NamedTuple):
     """One config measured once: a time, or the reason it failed."""
 
-    config: Config
-    time_us: float | None
+    config: _Config
+    time_us: _Time | None
     failure: str | None = None
-    repeat: int = 0
-    """0 in the search; from 1, a round among the finalists; -1, a check of the device."""
-    space_size: int = 0
+    repeat: _Count = 0
+    """0 in the search; from 1, a round among the finalists; else `CHECK` or `REFERENCE`."""
+    space_size: _Count = 0
     """How many configs the space held, which shows when it has been widened."""
-
-
-class TrialLog(Protocol):
-    """The stored trials of one workload on one device, for today's source and compiler."""
-
-    def trials(self) -> list[Trial]:
-        """In the order they ended."""
-
-    def add(self, trial: Trial) -> None:
-        """Commits at once."""
-
-    def earlier_runs(self) -> list[list[Trial]]:
-        """Trials of the same kernel on other shapes or devices, nearest first."""
+    date: _Date | None = None
 
 
 class Run(NamedTuple):
-    """Trials that can be compared with each other."""
+    """Trials that can be compared with each other, in the order they ended."""
 
     subject: Subject
-    made_with: str
+    made_with: Parts
     command: str
-    """A digest of `--measure`, so that a corrected command starts afresh."""
+    """A digest of `--measure`."""
     trials: Sequence[Trial] = ()
 
 
-class Seeded(NamedTuple):
-    """A piece of an AKG repository file, verbatim."""
-
-    device: str
-    entry: Entry
-    akg_path: str | None = None
-    """`library` or `polyhedral`, where the user said which."""
-
-
 class Miss(NamedTuple):
-    device: str
-    kernel: str
-    fields: dict[str, Any]
-    akg_key: Key | None
-    times: int = 1
+    subject: Subject
+    """With the fields that do not affect tiling too, since an alias may need them."""
+    akg_key: Key | None = None
+    times: _Count = 1
+    details: Mapping[str, Any] | None = None
+    """What else it takes to tune the workload away from where it was missed."""
 
     @classmethod
-    def of(cls, work: Workload, device: str, akg_key: Key | None) -> "Miss":
-        return cls(device, work.kernel, dict(work.fields), akg_key)
+    def of(cls, work: Workload, device: str, key: Key | None) -> "Miss":
+        return cls(Subject(device, work.kernel, canonical_json(work.stated_fields)), key)
 
 
 class Contents(NamedTuple):
     """All that `export` writes and `seed` merges."""
 
     records: Sequence[Record] = ()
-    akg_keys: Sequence[KeyLink] = ()
+    links: Sequence[KeyLink] = ()
     runs: Sequence[Run] = ()
     seeded: Sequence[Seeded] = ()
     misses: Sequence[Miss] = ()
+
+    @classmethod
+    def joined(cls, parts: Sequence["Contents"]) -> "Contents":
+        return cls(*([item for one in lists for item in one] for lists in zip(*parts, strict=True)))

@@ -7,14 +7,14 @@ from fastapi.exceptions import RequestValidationError
 from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
 
-from tiletune import __version__
 from tiletune.errors import RepositoryError, TiletuneError
-from tiletune.repository.jobs import NoSuchJob, QueueFull
+from tiletune.repository.job_status import NoSuchJob, QueueFull
 from tiletune.service import models
 from tiletune.service.guard import Guard, Tokens
 from tiletune.service.metrics import Timed
 from tiletune.service.routes import exchange, jobs, json_response, lookups, records, status
 from tiletune.service.state import Service
+from tiletune.version import __version__
 
 _STATUSES = ((NoSuchJob, 404), (QueueFull, 429), (RepositoryError, 503), (TiletuneError, 422))
 _FAULTS_NAMED = 3

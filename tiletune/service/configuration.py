@@ -10,7 +10,7 @@ from tiletune.devices import command
 from tiletune.devices.base import Device, NamedDevice
 from tiletune.errors import InputError, shown, unknown
 from tiletune.kernels.base import Kernel, Workload
-from tiletune.repository.precedence import Spaces
+from tiletune.repository.spaces import Spaces
 
 _PLAIN_WORD = re.compile(r"\w[\w+-]{0,63}", re.ASCII)
 

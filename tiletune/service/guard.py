@@ -9,10 +9,12 @@ from functools import lru_cache
 from typing import Literal, NamedTuple, Self
 
 from starlette.responses import JSONResponse
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from tiletune import bounds
 from tiletune.errors import InputError
+from tiletune.repository.http.client import VERSION_HEADER
+from tiletune.repository.records import FORMAT_VERSION
 
 TOKEN_VARIABLES = ("TILETUNE_TOKEN", "TILETUNE_READ_TOKEN")
 _READING_POSTS = frozenset(["/v1/lookup", "/v1/lookups", "/v1/excerpts", "/v1/misses"])
@@ -21,6 +23,8 @@ _BODY_BYTES = {
     "/v1/seed": bounds.FILE_BYTES,
     **dict.fromkeys(["/v1/jobs", "/v1/forget", "/v1/misses/clear"], 16 * 2**20),
 }
+
+_VERSION = VERSION_HEADER.lower().encode(), b"%d" % FORMAT_VERSION
 
 Refusal = tuple[int, str]
 
@@ -48,6 +52,11 @@ class Guard:
         self._app, self._tokens = app, tokens
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_with_version(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                message["headers"] = [*message.get("headers", ()), _VERSION]
+            await send(message)
+
         if scope["type"] == "http":
             method, path, headers = scope["method"], scope["path"], dict(scope["headers"])
             refusal = (
@@ -61,7 +70,7 @@ class Guard:
                 challenge = {"WWW-Authenticate": 'Basic realm="tiletune"'} if status == 401 else {}
                 await JSONResponse({"error": message}, status, challenge)(scope, receive, send)
                 return
-        await self._app(scope, receive, send)
+        await self._app(scope, receive, send_with_version)
 
     def _foreign_page(self, headers: dict[bytes, bytes]) -> Refusal | None:
         host, origin = headers.get(b"host", b"").lower(), headers.get(b"origin")

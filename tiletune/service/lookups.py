@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import sqlite3
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -12,12 +11,12 @@ from pydantic_core import PydanticSerializationError, to_json
 
 from tiletune import kernels
 from tiletune.errors import InputError, RepositoryError, TuningError
-from tiletune.formats.akg.key import typed_key
+from tiletune.formats.alias import Alias
 from tiletune.formats.request import Request
 from tiletune.kernels.space import Space
-from tiletune.repository.lookup import lookup
 from tiletune.repository.records import Miss
-from tiletune.repository.store import Store
+from tiletune.repository.rules.lookup import lookup
+from tiletune.repository.sqlite.store import Store
 from tiletune.service.configuration import Configuration
 from tiletune.service.models import Lookup
 from tiletune.tuner.outcome import Outcome
@@ -35,27 +34,13 @@ class Answered(NamedTuple):
     miss: Miss | None = None
 
 
-class _ImpatientStore(Store):
-    """Fails at once if a writer holds the file, where waiting would stall the event loop."""
-
-    def _open(self) -> sqlite3.Connection | None:
-        opened = super()._open()
-        if opened is not None:
-            opened.execute("PRAGMA busy_timeout = 0")
-            opened.execute(f"PRAGMA cache_size = -{_PAGE_CACHE_KIB}")
-        return opened
-
-    def version(self) -> object:
-        """Changes with each commit of anyone, and when the file is swapped for another."""
-        return self.select("PRAGMA data_version"), self._connection()
-
-
 class Lookups:
     def __init__(
         self, configuration: Configuration, store: Store, on_miss: Callable[[Miss], None]
     ) -> None:
         self._configuration, self._patient, self._on_miss = configuration, store, on_miss
-        self._impatient = _ImpatientStore(store.path)
+        # It fails at once if a writer holds the file, where waiting would stall the event loop.
+        self._impatient = Store(store.db.path, 0, f"PRAGMA cache_size = -{_PAGE_CACHE_KIB}")
         self._threads = ThreadPoolExecutor(4)
         self._cache: dict[bytes, Answered] = {}
         self._cache_bytes = 0
@@ -80,8 +65,8 @@ class Lookups:
         """Adds answers until its time is up, or the next one could take long."""
         store, deadline = self._impatient, time.perf_counter() + _TURN_S
         try:
-            with store.snapshot():
-                version = store.version()
+            with store.db.snapshot():
+                version = store.db.version()
                 if version != self._version or self._cache_bytes > _CACHE_BYTES:
                     self._cache, self._cache_bytes, self._version = {}, 0, version
                 for item in items[len(answers) :]:
@@ -103,14 +88,16 @@ class Lookups:
         try:
             device = self._configuration.device(item.device)
             work = self._configuration.workload(item.kernel, item.workload)
-            key = item.akg_key.key() if item.akg_key else typed_key(work)
-            answer = lookup(store, Space.of(work, device), key)
-            row = Outcome(Request(work, None, key), device.name, answer).as_json()
+            alias = Alias(item.akg_key.key()) if item.akg_key else Alias.implied(work)
+            answer = lookup(store, Space.of(work, device), alias)
+            row = Outcome(Request(work, None, alias), device.name, answer).as_json()
         except (InputError, TuningError) as error:
             return Answered(_encoded({"error": str(error)}), "error")
         if answer.match == "exact":
             return Answered(_encoded(row), "exact")
-        return Answered(_encoded(row), str(answer.match), Miss.of(work, device.name, key))
+        return Answered(
+            _encoded(row), str(answer.match), Miss.of(work, device.name, alias and alias.key)
+        )
 
 
 def _encoded(value: object) -> bytes:

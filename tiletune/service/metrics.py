@@ -6,7 +6,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 from prometheus_client import generate_latest as exposition
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from tiletune.repository.store import Store
+from tiletune.repository.sqlite.store import Store
 
 _BUCKETS_S = (0.001, 0.005, 0.02, 0.05, 0.25, 1, 10)
 

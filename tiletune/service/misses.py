@@ -1,18 +1,16 @@
 """`serve --tune-misses`: logs what lookups missed, and keeps one job at work on the log."""
 
-import json
 import threading
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from tiletune.errors import TiletuneError, warn
-from tiletune.formats.akg.key import Key
-from tiletune.kernels.base import canonical_json
-from tiletune.repository import archive, rows
-from tiletune.repository.jobs import JobStatus, NoSuchJob
-from tiletune.repository.records import Miss
-from tiletune.repository.store import Store
+from tiletune.formats.alias import Key
+from tiletune.repository import mapping
+from tiletune.repository.job_status import JobStatus, NoSuchJob
+from tiletune.repository.records import Miss, Subject
+from tiletune.repository.sqlite.store import Store
 from tiletune.service import orders
 from tiletune.service.configuration import Configuration
 
@@ -21,8 +19,7 @@ _WORKLOADS_PER_JOB = 100
 _STEP_S = 0.25
 _PAUSE_S = 60
 
-Name = tuple[str, str, str, Key | None]
-"""Device, kernel, the fields as canonical JSON, and the AKG key."""
+Name = tuple[Subject, Key | None]
 
 
 class MissTuner:
@@ -64,10 +61,7 @@ class MissTuner:
     def _log(self) -> None:
         with self._mutex:
             noticed, self._noticed = self._noticed, Counter()
-        misses = [
-            Miss(device, kernel, json.loads(fields), key, times)
-            for (device, kernel, fields, key), times in noticed.most_common()
-        ]
+        misses = [Miss(*name, times) for name, times in noticed.most_common()]
         if misses:
             log(self._store, misses)
 
@@ -89,12 +83,9 @@ class MissTuner:
         self._store.writer().clear_misses(tuned)
 
     def _submit_next(self) -> None:
-        found = self._store.select(
-            f"SELECT {rows.MISS} FROM misses ORDER BY times DESC LIMIT ?",
-            [len(self._hopeless) + _WORKLOADS_PER_JOB],
-        )
-        waiting = [miss for miss in map(rows.miss, found) if _name(miss) not in self._hopeless]
-        alike = [miss for miss in waiting if miss[:2] == waiting[0][:2]]
+        found = self._store.misses(limit=len(self._hopeless) + _WORKLOADS_PER_JOB)
+        waiting = [miss for miss in found if _name(miss) not in self._hopeless]
+        alike = [miss for miss in waiting if miss.subject[:2] == waiting[0].subject[:2]]
         if misses := [miss for miss in alike[:_WORKLOADS_PER_JOB] if self._is_tunable(miss)]:
             checked = orders.check(self._configuration, self._store, _order(misses))
             self._job = self._store.jobs().submit(*checked).id, misses
@@ -118,8 +109,8 @@ def log(store: Store, misses: Sequence[Miss]) -> int:
 
 
 def _name(miss: Miss) -> Name:
-    return miss.device, miss.kernel, canonical_json(miss.fields), miss.akg_key
+    return miss.subject, miss.akg_key
 
 
 def _order(misses: Sequence[Miss]) -> dict[str, object]:
-    return {"device": misses[0].device, "workloads": list(map(archive.miss_json, misses))}
+    return {"device": misses[0].subject.device, "workloads": list(map(mapping.item_json, misses))}

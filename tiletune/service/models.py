@@ -5,10 +5,10 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from tiletune import bounds
-from tiletune.formats.akg.key import Key
+from tiletune.formats.alias import Key
 from tiletune.repository import excerpts
 from tiletune.repository.answer import Match
-from tiletune.repository.jobs import JOB_WORKLOADS, State
+from tiletune.repository.job_status import JOB_WORKLOADS, State
 from tiletune.repository.records import Evidence
 from tiletune.tuner.outcome import Status
 
@@ -66,6 +66,7 @@ class Question(Stored):
 
 
 class Questions(Body):
+    version: int = Field(1, description="The client's format version.")
     questions: list[Question] = Field(max_length=excerpts.BATCH)
 
 
@@ -89,6 +90,7 @@ class JobWork(Work):
 
 
 class Order(Body):
+    version: int | None = Field(None, description="The client's format version.")
     workloads: list[JobWork] = Field(min_length=1, max_length=JOB_WORKLOADS)
     device: Name | None = Field(None, description="Else the server's default device.")
     device_fingerprint: Name | None = Field(

@@ -6,13 +6,11 @@ from typing import Any, NamedTuple
 from tiletune.devices.base import Device
 from tiletune.errors import InputError
 from tiletune.files import blamed_on
-from tiletune.formats.akg.key import Key, typed_key
+from tiletune.formats.alias import Alias, Key
 from tiletune.formats.request import Request, Use
-from tiletune.kernels.space import Space
-from tiletune.repository.store import Store
+from tiletune.repository.sqlite.store import Store
 from tiletune.service.configuration import Configuration
 from tiletune.tuner.job import Job
-from tiletune.tuner.outcome import open_space
 from tiletune.tuner.remote import workload_json
 from tiletune.tuner.settings import ORDER_FIELDS, Settings
 
@@ -60,7 +58,8 @@ def check(configuration: Configuration, store: Store, order: Mapping[str, Any]) 
 def _request(configuration: Configuration, item: Mapping[str, Any]) -> Request:
     work = configuration.workload(item["kernel"], item["workload"])
     key, use = item.get("akg_key"), item.get("use")
-    return Request(work, None, Key(**key) if key else typed_key(work), use=use and Use(**use))
+    alias = Alias(Key(**key)) if key else Alias.implied(work)
+    return Request(work, None, alias, use=use and Use(**use))
 
 
 def _measure_command(
@@ -69,9 +68,5 @@ def _measure_command(
     """Kernels that declare a command of their own keep it."""
     if configuration.measure is None or device.name not in configuration.devices:
         return None
-    spaces = (open_space(request, device) for request in requests)
-    is_needed = any(
-        isinstance(one, Space) and getattr(one, "measure_command", lambda: None)() is None
-        for one in spaces
-    )
-    return configuration.measure if is_needed else None
+    recipes = (one.workload.definition.recipe(device) for one in requests if one.workload)
+    return None if all(recipe and recipe.measure for recipe in recipes) else configuration.measure

@@ -2,20 +2,18 @@
 
 import base64
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import islice
 from typing import Any
 
+from tiletune import typed
 from tiletune.errors import InputError
-from tiletune.formats.arguments import allowed_values
-from tiletune.repository import archive, rows
-from tiletune.repository.managing import Listed, Selection
-from tiletune.repository.precedence import Spaces
-from tiletune.repository.records import Record, Subject
-from tiletune.repository.store import Store
+from tiletune.formats.arguments import allowed_values, text_values
+from tiletune.repository.listing import Listed, Selection
+from tiletune.repository.records import Subject
+from tiletune.repository.spaces import Spaces
+from tiletune.repository.sqlite.store import Store
 from tiletune.service.configuration import Configuration
-
-_CHUNK = 1000
 
 
 def read_filter(
@@ -25,10 +23,12 @@ def read_filter(
         if pairs:
             raise InputError("a field filter needs a kernel")
         return None, {}
-    if not pairs:
-        return kernel.strip().lower(), {}  # records of a kernel unknown here can still be listed
-    definition = configuration.kernel(kernel)
-    return definition.name, allowed_values(definition, dict(p.partition("=")[::2] for p in pairs))
+    given = dict(pair.partition("=")[::2] for pair in pairs)
+    try:
+        definition = configuration.kernel(kernel)
+    except InputError:  # Its records can be listed all the same.
+        return kernel.strip().lower(), text_values(given)
+    return definition.name, allowed_values(definition, given)
 
 
 def page(
@@ -39,7 +39,8 @@ def page(
     limit: int,
     after: str | None,
 ) -> dict[str, Any]:
-    records = filter(selection.admits, _records(store, device, selection.kernel, _subject(after)))
+    stored = store.records(device, selection.kernel, _subject(after))
+    records = (record for record in stored if selection.admits(record, spaces))
     listed = (Listed(record, spaces.space(record.subject), None) for record in records)
     found = list(islice((one for one in listed if not selection.stale or one.stale), limit + 1))
     return {
@@ -48,21 +49,8 @@ def page(
     }
 
 
-def _records(
-    store: Store, device: str | None, kernel: str | None, after: Subject
-) -> Iterator[Record]:
-    while chunk := store.select(
-        f"SELECT {rows.SUBJECT}, {rows.RECORD} FROM records WHERE ({rows.SUBJECT}) > (?, ?, ?) "
-        "AND device = coalesce(?, device) AND kernel = coalesce(?, kernel) "
-        f"ORDER BY {rows.SUBJECT} LIMIT {_CHUNK}",
-        (*after, device, kernel),
-    ):
-        yield from map(rows.whole_record, chunk)
-        after = Subject(*chunk[-1][:3])
-
-
 def _with_key(store: Store, listed: Listed) -> Listed:
-    links = store.key_links(listed.record.subject)
+    links = store.links(listed.record.subject)
     return listed._replace(akg_key=links[0].key) if links else listed
 
 
@@ -75,7 +63,7 @@ def _subject(cursor: str | None) -> Subject:
         subject = Subject(
             *(json.loads(base64.urlsafe_b64decode(cursor)) if cursor else ["", "", ""])
         )
-        if all(map(archive.is_text, subject)):
+        if all(map(typed.is_text, subject)):
             return subject
     except (ValueError, TypeError, RecursionError):
         pass

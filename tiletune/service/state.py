@@ -1,6 +1,7 @@
 """The parts of a running server."""
 
 import asyncio
+import os
 import tempfile
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +11,7 @@ from typing import TypeVar
 
 from tiletune.errors import warn
 from tiletune.repository.records import Contents, Miss
-from tiletune.repository.store import Store
+from tiletune.repository.sqlite.store import Store
 from tiletune.service.configuration import Configuration
 from tiletune.service.lookups import Lookups
 from tiletune.service.metrics import Metrics
@@ -19,13 +20,16 @@ from tiletune.service.supervisor import Supervisor
 
 T = TypeVar("T")
 
+# Or a large seed would lock lookups out long before its commit.
+_PRAGMAS = "PRAGMA cache_spill = OFF"
+
 
 class Service:
     """Threads are kept apart by their work, so that an export or a seed holds up no build."""
 
     def __init__(self, configuration: Configuration, slots: int, tune_misses: bool) -> None:
         self.configuration = configuration
-        self.store = store = Store(configuration.path)
+        self.store = store = Store(configuration.path, pragmas=_PRAGMAS)
         self.metrics = Metrics()
         self.lookups = Lookups(configuration, store, self.notice)
         self._quick, self._bulk = ThreadPoolExecutor(4), ThreadPoolExecutor(2)
@@ -65,14 +69,14 @@ class Service:
         if self._supervisor:
             self._supervisor.wake()
 
-    def contents(self, device: str | None = None) -> Contents:
+    def contents(self, device: str | None = None, trials: bool = True) -> Contents:
         """Read from a copy. A writer that waits for a long read holds up all lookups behind it."""
         with (
             tempfile.TemporaryDirectory() as folder,
-            closing(Store(Path(folder, self.store.path.name))) as copy,
+            closing(Store(Path(folder, self.store.db.path.name))) as copy,
         ):
-            self.store.copy_to(copy.path)
-            return copy.contents(device)
+            self.store.db.copy_to(copy.db.path)
+            return copy.contents(device, trials)
 
     async def read(self, step: Callable[[], T]) -> T:
         return await asyncio.wrap_future(self._quick.submit(step))
@@ -84,5 +88,6 @@ class Service:
         return await asyncio.wrap_future(self._writing.submit(step))
 
     def _open_writer(self) -> None:
-        # Or a large seed would lock lookups out long before its commit.
-        self.store.writer().db.execute("PRAGMA cache_spill = OFF")
+        """Creates the file, and finds damage at the start. A read-only one still serves lookups."""
+        if not self.store.db.exists() or os.access(self.store.db.path, os.W_OK):
+            self.store.writer().require()

@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import BinaryIO
 
 from tiletune.errors import RepositoryError, warn
-from tiletune.repository.jobs import LISTED_AT_MOST, NoSuchJob
-from tiletune.repository.store import Store
+from tiletune.repository.job_status import LISTED_AT_MOST, NoSuchJob
+from tiletune.repository.sqlite.store import Store
 from tiletune.service.configuration import Configuration
 
 _CHECK_EVERY_S = 0.2

@@ -9,14 +9,12 @@ import threading
 import time
 from typing import Any
 
-from tiletune.errors import TiletuneError
-from tiletune.report.job import trial_detail
-from tiletune.report.text import plural
-from tiletune.repository.jobs import JobQueue
-from tiletune.repository.store import Store
+from tiletune.errors import TiletuneError, plural
+from tiletune.repository.sqlite.jobs import JobQueue
+from tiletune.repository.sqlite.store import Store
 from tiletune.service.configuration import Configuration
 from tiletune.service.orders import read_job
-from tiletune.tuner.workers import open_workers
+from tiletune.tuner.starting import open_workers
 
 _REPORT_EVERY_S = 0.5
 
@@ -54,7 +52,7 @@ def _run(configuration: Configuration, store: Store, number: int) -> None:
     job = read_job(configuration, store, order)
     progress = _Progress(store.jobs(), number)
     results: dict[int, dict[str, str | None]] = {}
-    job.on_trial = lambda work, trial: progress.report(len(results), trial_detail(trial))
+    job.on_progress = lambda done, detail: progress.report(len(results), detail)
     with open_workers(1, configuration.cluster) as workers:
         for position, outcome in job.run(workers):
             results[position] = {"status": outcome.status, "reason": outcome.reason}

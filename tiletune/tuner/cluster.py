@@ -1,19 +1,22 @@
 """Workers on a Dask cluster. Dask schedules them, and reruns what a lost worker held."""
 
+import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import distributed
 
-import tiletune
 from tiletune import devices
 from tiletune.devices.base import Device
 from tiletune.errors import InputError, TuningError, shown
-from tiletune.tuner.trials import Pool
+from tiletune.tuner.trials import Pool, WorkersLost
 from tiletune.tuner.workers import Workers, chunk_size
+from tiletune.version import __version__
 
 _CONNECT_S = 10
+_LOOK_EVERY_S = 2
 _WAIT_FOR_WORKER_S = 30
 
 
@@ -61,10 +64,25 @@ class Cluster(Workers):
         def submit(function: Callable[..., Any], *arguments: Any) -> Any:
             return self._submit(partial(function, *arguments), resources={name: 1})
 
-        return Pool(submit, sum(units.values()))
+        last_seen_s = time.monotonic()
+
+        def check() -> None:
+            nonlocal last_seen_s
+            if time.monotonic() - last_seen_s < _LOOK_EVERY_S:
+                return
+            if any(one["resources"].get(name, 0) >= 1 for one in self._workers().values()):
+                last_seen_s = time.monotonic()
+            elif time.monotonic() - last_seen_s > _WAIT_FOR_WORKER_S:
+                raise self._lost(f"no worker offers {name} any more")
+
+        def kills_worker(error: BaseException) -> bool:
+            return isinstance(error, distributed.KilledWorker)
+
+        return Pool(submit, sum(units.values()), check, kills_worker)
 
     def close(self) -> None:
-        self._client.close()
+        with suppress(OSError):  # The scheduler may be gone.
+            self._client.close(timeout=_CONNECT_S)
 
     def _submit(self, call: Callable[[], Any], **options: Any) -> Any:
         try:
@@ -73,8 +91,14 @@ class Cluster(Workers):
             raise self._lost(error) from None
 
     def _workers(self) -> dict[str, Any]:
-        workers: dict[str, Any] = self._client.scheduler_info(n_workers=-1)["workers"]
-        return workers
+        if self._client.status != "running":
+            raise self._lost("its scheduler is gone")
+        try:
+            ask = self._client.scheduler.identity
+            found = self._client.sync(ask, n_workers=-1, callback_timeout=_CONNECT_S)
+        except Exception as error:
+            raise self._lost(f"its scheduler does not answer ({type(error).__name__})") from None
+        return dict(found["workers"])
 
     def _check_workers(self) -> None:
         """Another version might predict other times than a serial run here."""
@@ -87,16 +111,16 @@ class Cluster(Workers):
         except ImportError:
             raise TuningError(f"a worker at {self._address} has no tiletune installed") from None
         for worker, version in versions.items():
-            if version != tiletune.__version__:
-                raise TuningError(f"{worker} has tiletune {version}, not {tiletune.__version__}")
+            if version != __version__:
+                raise TuningError(f"{worker} has tiletune {version}, not {__version__}")
 
     def _check_same_cpu(self, addresses: list[str], device: Device) -> None:
         for worker, name in self._client.run(_cpu_name, workers=addresses).items():
             if name != device.name:
                 raise TuningError(f"the CPU of {worker} is {name}, and this job's is {device.name}")
 
-    def _lost(self, error: Exception) -> TuningError:
-        return TuningError(
+    def _lost(self, error: object) -> WorkersLost:
+        return WorkersLost(
             f"the cluster at {self._address} failed: {error}. "
             "What had finished is stored; the same command resumes"
         )

@@ -9,8 +9,7 @@ from tiletune.kernels import limits
 from tiletune.kernels.config_text import parse_config
 from tiletune.kernels.configs import Columns, Config, config_at, count, take
 from tiletune.kernels.space import Breakdown, Space, model_of
-from tiletune.repository.answer import Answer, space_of
-from tiletune.repository.lookup import predicted_pair
+from tiletune.repository.answer import predicted_answer, space_of
 from tiletune.repository.records import Evidence
 from tiletune.tuner.outcome import Outcome
 
@@ -51,9 +50,8 @@ def with_config(outcome: Outcome, text: str) -> Outcome:
         raise InputError(f"illegal for {space.workload} on {space.device.name}: {refusal}")
     if config == outcome.answer.config and outcome.answer.match == "exact":
         return outcome
-    time_us, default_us = predicted_pair(space, config)
-    evidence: Evidence | None = None if time_us is None else "predicted"
-    return outcome._replace(answer=Answer(space, config, None, evidence, time_us, default_us))
+    evidence: Evidence | None = "predicted" if space.model else None
+    return outcome._replace(answer=predicted_answer(space, config, None, evidence))
 
 
 def predict_all(space: Space, configs: Columns) -> np.ndarray:

@@ -4,26 +4,26 @@ The fastest of many noisy first times is probably a lucky one, so first times on
 finalists. The verdict rests on later rounds, in each of which every finalist runs once.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import groupby
+from operator import truediv
 from statistics import median, quantiles
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from tiletune.kernels.configs import Config
+from tiletune.kernels.configs import ConfigKey, key_of
 from tiletune.repository.records import Trial
-
-Key = tuple[tuple[str, Any], ...]
-"""A config in a form that can be hashed."""
 
 _NEWCOMERS = 3
 # Rounds -> the lead a newcomer needs, in spreads. Few rounds say little about the noise, so they
 # settle only plain cases. benchmarks/finals.py counts the wrong verdicts.
 _LEAD_IN_SPREADS = {3: 5.0, 4: 3.5, 5: 2.5, 6: 2.0, 7: 1.5}
 MIN_ROUNDS, _MAX_ROUNDS = min(_LEAD_IN_SPREADS), max(_LEAD_IN_SPREADS)
+_STEADIER = 8  # Taking out the levels shrinks plain noise too, but never by this much.
 _LEAST_GAIN = 0.005  # A coarse clock shows no noise at all.
 
 
 class Verdict(NamedTuple):
-    winner: Key
+    winner: ConfigKey
     is_final: bool
     """If not, a newcomer leads by too little to tell, and another round may decide."""
 
@@ -35,38 +35,50 @@ class Finals:
     `budget` of trials gets fewer finalists and rounds.
     """
 
-    def __init__(self, trials: Sequence[Trial], holders: Sequence[Key], budget: int) -> None:
-        failed = {key_of(trial.config) for trial in trials if trial.time_us is None}
-        first_us = {key_of(t.config): t.time_us for t in trials if t.time_us and not t.repeat}
+    def __init__(
+        self,
+        trials: Sequence[Trial],
+        first_times_us: Mapping[ConfigKey, float | None],
+        holders: Sequence[ConfigKey],
+        budget: int,
+    ) -> None:
+        latest = {key_of(trial.config): trial.time_us for trial in trials}
+        failed = {key for key, time_us in latest.items() if time_us is None}
+        first_us = {key: time_us for key, time_us in first_times_us.items() if time_us}
         self._holders = [key for key in holders if key in first_us and key not in failed]
         ranking = sorted(first_us, key=lambda key: (first_us[key], key))
         newcomers = _newcomers(ranking, failed, seats(budget))
         self.finalists = list(dict.fromkeys(self._holders + newcomers))
         self._enough_rounds = min(budget // 2, _MAX_ROUNDS)
-        self._rounds: dict[int, dict[Key, float | None]] = {}
-        for trial in trials:
-            if trial.repeat:
-                self._rounds.setdefault(trial.repeat, {})[key_of(trial.config)] = trial.time_us
-        self._searched_last = not trials or not trials[-1].repeat
-        full = [one for one in self._rounds.values() if one.keys() >= set(self.finalists)]
+        # By stretches and not by number, since the trials of two machines may have been merged.
+        stretches = groupby(trials, key=lambda trial: trial.repeat)
+        self._rounds = [
+            {key_of(trial.config): trial.time_us for trial in stretch}
+            for number, stretch in stretches
+            if number > 0
+        ]
+        self._last_number = max((trial.repeat for trial in trials), default=0)
+        self._searched_last = not trials or trials[-1].repeat <= 0
+        full = [one for one in self._rounds if all(map(one.get, self.finalists))]
         self.rounds = min(len(full), _MAX_ROUNDS)
         self.times_us = {
             key: [time_us for one in full[-_MAX_ROUNDS:] if (time_us := one[key])]
             for key in self.finalists
         }
 
-    def next_round(self) -> tuple[int, list[Key]]:
+        self._steady_us = _steadied(self.times_us)
+
+    def next_round(self) -> tuple[int, list[ConfigKey]]:
         """The number of the round to run or finish, and who has yet to run in it."""
-        number = max(self._rounds, default=0)
-        if self._searched_last or self._rounds[number].keys() >= set(self.finalists):
-            number += 1
+        is_new = self._searched_last or self._rounds[-1].keys() >= set(self.finalists)
+        number, done = self._last_number + is_new, {} if is_new else self._rounds[-1]
         turn = number % len(self.finalists)  # Nobody always runs first, on a cold device.
         order = self.finalists[turn:] + self.finalists[:turn]
-        return number, [key for key in order if key not in self._rounds.get(number, {})]
+        return number, [key for key in order if key not in done]
 
     def verdict(self) -> Verdict:
         """Needs `MIN_ROUNDS` rounds."""
-        by_time = sorted(self.finalists, key=lambda key: median(self.times_us[key]))
+        by_time = sorted(self.finalists, key=lambda key: median(self._steady_us[key]))
         if not self._holders:
             return Verdict(by_time[0], True)
         holder = self._holders[0]
@@ -76,17 +88,13 @@ class Finals:
                 return Verdict(key, True)
         return Verdict(holder, not ahead or self.rounds >= self._enough_rounds)
 
-    def _gain(self, newcomer: Key, holder: Key) -> float:
-        return median(self.times_us[holder]) / median(self.times_us[newcomer]) - 1
+    def _gain(self, newcomer: ConfigKey, holder: ConfigKey) -> float:
+        return median(self._steady_us[holder]) / median(self._steady_us[newcomer]) - 1
 
-    def _noise(self, newcomer: Key, holder: Key) -> float:
+    def _noise(self, newcomer: ConfigKey, holder: ConfigKey) -> float:
         """The pair's own spread, unless by chance it is below what the finalists share."""
-        spreads = {key: spread(times_us) for key, times_us in self.times_us.items()}
+        spreads = {key: spread(times_us) for key, times_us in self._steady_us.items()}
         return max((spreads[newcomer] + spreads[holder]) / 2, median(spreads.values()))
-
-
-def key_of(config: Config) -> Key:
-    return tuple(sorted(config.items()))
 
 
 def seats(budget: int) -> int:
@@ -100,7 +108,18 @@ def spread(times_us: Sequence[float]) -> float:
     return (high - low) / middle
 
 
-def _newcomers(ranking: list[Key], failed: set[Key], size: int) -> list[Key]:
+def _steadied(times_us: dict[ConfigKey, list[float]]) -> dict[ConfigKey, list[float]]:
+    """Each time over its round's level, if a change of the device's speed is most of the spread."""
+    if len(times_us) < 2 or len(next(iter(times_us.values()))) < MIN_ROUNDS:
+        return times_us
+    relative = [[time_us / median(own) for time_us in own] for own in times_us.values()]
+    levels = [median(one) for one in zip(*relative, strict=True)]
+    level = {key: list(map(truediv, own, levels)) for key, own in times_us.items()}
+    before, after = (median(map(spread, one.values())) for one in (times_us, level))
+    return level if after < before / _STEADIER else times_us
+
+
+def _newcomers(ranking: list[ConfigKey], failed: set[ConfigKey], size: int) -> list[ConfigKey]:
     """The fastest few. Others move up only once all of those have failed, since each change of
     finalists starts the rounds anew."""
     for start in range(0, len(ranking), size):

@@ -2,47 +2,33 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from functools import partial
-from typing import NamedTuple
 
 from tiletune.devices.base import Device
 from tiletune.errors import InputError, TuningError
-from tiletune.formats.akg import dims
-from tiletune.formats.akg.key import Key
 from tiletune.formats.request import Request
 from tiletune.kernels.base import Workload
-from tiletune.kernels.configs import Config
-from tiletune.kernels.space import Runner, Space
-from tiletune.repository import precedence
-from tiletune.repository.answer import Answer, space_of
-from tiletune.repository.imported import Imported, interpret
-from tiletune.repository.lookup import lookup
-from tiletune.repository.precedence import built_with
-from tiletune.repository.records import EXACT, KeyLink, Record, Subject
-from tiletune.repository.store import Store
-from tiletune.repository.trial_log import StoredLog
+from tiletune.kernels.fields import pairs
+from tiletune.kernels.space import Space
+from tiletune.repository.filing import predicted_record, refile
+from tiletune.repository.interface import Offer, Reader, Repository
+from tiletune.repository.records import EXACT, Contents, KeyLink, Provenance, Record
+from tiletune.repository.rules import precedence, staleness
+from tiletune.repository.rules.lookup import lookup
+from tiletune.repository.spaces import Spaces
 from tiletune.tuner import measuring, strategies
 from tiletune.tuner.budget import shared_budgets
-from tiletune.tuner.command_runner import command_runner
-from tiletune.tuner.outcome import Outcome, Status, open_space
+from tiletune.tuner.outcome import Outcome, Status, open_space, settled
 from tiletune.tuner.predicting import predict_best, strategy_label
+from tiletune.tuner.retiming import retime
 from tiletune.tuner.settings import Settings
-from tiletune.tuner.trials import Cancelled, DeviceDown, NothingWorks
+from tiletune.tuner.task import Task
+from tiletune.tuner.trial_log import StoredLog
+from tiletune.tuner.trials import Cancelled, DeviceDown, NothingWorks, WorkersLost
 from tiletune.tuner.workers import Workers
 
-
-class _Task(NamedTuple):
-    """One distinct workload, with the positions of the requests that ask for it."""
-
-    space: Space
-    positions: list[int]
-    runner: Runner | None
-    """The user's command or function."""
-
-    @property
-    def is_measured(self) -> bool:
-        return self.runner is not None or self.space.code is not None
+Outcomes = Iterator[tuple[int, Outcome]]
+"""Each with the position of its request."""
 
 
 class Job:
@@ -51,230 +37,204 @@ class Job:
     after_interrupt = "What had finished is stored; the same command resumes."
 
     def __init__(
-        self, store: Store, device: Device, requests: Sequence[Request], settings: Settings
+        self, store: Repository, device: Device, requests: Sequence[Request], settings: Settings
     ) -> None:
         self.store, self.device, self.requests, self.settings = store, device, requests, settings
-        self.on_trial: Callable[[Workload, measuring.Progress], None] = lambda work, progress: None
+        self.on_progress: Callable[[int, str], None] = lambda done, detail: None
+        """Is told how many requests are done, where `run` cannot show that, and what goes on."""
         self.should_stop: Callable[[], bool] = lambda: False
         self._unfit: dict[int, Outcome] = {}
-        positions: dict[Workload, list[int]] = defaultdict(list)
         self._spaces: dict[Workload, Space] = {}
+        asking: dict[Workload, dict[int, Request]] = defaultdict(dict)
         for position, request in enumerate(requests):
             opened = open_space(request, device)
             if isinstance(opened, Outcome):
                 self._unfit[position] = opened
             else:
                 self._spaces.setdefault(opened.workload, opened)
-                positions[opened.workload].append(position)
-        self._tasks = [self._task(space, positions[work]) for work, space in self._spaces.items()]
+                asking[opened.workload][position] = request
+        self._tasks = [Task.of(one, asking[work], settings) for work, one in self._spaces.items()]
+        for task in self._tasks:
+            if task.is_measured and settings.strategy == EXACT:
+                raise InputError(
+                    f"{task.space.workload.kernel} on {device.name} is tuned by measuring, and the "
+                    f"strategy exact needs a cost model. Allowed: {', '.join(strategies.NAMES)}"
+                )
 
     @property
     def is_measured(self) -> bool:
         return any(task.is_measured for task in self._tasks)
 
-    def run(self, workers: Workers | None = None) -> Iterator[tuple[int, Outcome]]:
-        """Each request's position and outcome, once its result is stored."""
+    def run(self, workers: Workers | None = None) -> Outcomes:
+        """Each outcome comes once its result is stored."""
         workers = workers or Workers()
         yield from self._unfit.items()
-        to_predict: list[_Task] = []
-        to_measure: list[_Task] = []
+        to_predict = []
         for task in self._tasks:
-            if reason := self._reason_to_keep(task):
-                yield from self._finish(task, "kept", reason)
-            else:
-                (to_measure if task.is_measured else to_predict).append(task)
-        search = partial(_predict, device=self.device, settings=self._without_measure())
+            if not task.is_measured and (reason := self._reason_to_keep(task)):
+                yield from self._keep(task, reason)
+            elif not task.is_measured:
+                to_predict.append(task)
+        given = self.settings
+        settings = Settings(given.strategy, given.trials, given.time_limit_s, given.seed)
+        search = partial(_predict, device=self.device, settings=settings)
         results = workers.map(search, [task.space.workload for task in to_predict])
         for task, result in zip(to_predict, results, strict=True):
             if self.should_stop():
                 return
             yield from self._store_prediction(task, result)
-        if to_measure:
-            yield from self._measure_all(to_measure, workers)
+        yield from self._measure_all([task for task in self._tasks if task.is_measured], workers)
 
-    def _measure_all(self, tasks: list[_Task], workers: Workers) -> Iterator[tuple[int, Outcome]]:
-        budgets = shared_budgets(self.requests, self._spaces, self.settings)
-        is_down = last_gave_nothing = False
+    def _reason_to_keep(self, task: Task) -> str | None:
+        reader, replace = self.store.reader(), self.settings.replace
+        if record := reader.held(task.subject).record:
+            label = strategy_label(self.settings)
+            if reason := precedence.reason_to_keep(record, task.space, label, replace):
+                return reason
+        answers = (lookup(reader, task.space, alias, neighbours=False) for alias in task.aliases)
+        if not replace and all(task.aliases) and all(a.evidence == "imported" for a in answers):
+            return "imported; --replace overrides it"
+        return None
+
+    def _store_prediction(self, task: Task, result: Record | str) -> Outcomes:
+        if isinstance(result, str):
+            return self._fail(task, result)
+        stored = self._offer(task, result, "override" if self.settings.replace else "merge")
+        if stored is not None and stored._replace(uses=()) == result:
+            return self._outcomes(task, "tuned", None)
+        return self._outcomes(task, "kept", "this search found nothing better")
+
+    def _measure_all(self, tasks: list[Task], workers: Workers) -> Outcomes:
+        budgets = shared_budgets(self.requests, self._spaces, self.settings) if tasks else {}
+        obstacle, last_gave_nothing = None, False
         for task in tasks:
-            if is_down:
-                yield from self._fail(task, "not tried, since the device seems to be down")
+            if obstacle:
+                yield from self._fail(task, f"not tried, since {obstacle}")
                 continue
             try:
-                yield from self._measure(task, budgets.get(task.space.workload), workers)
+                settings = budgets.get(task.space.workload, self.settings)
+                yield from self._measure(task, settings, workers)
                 last_gave_nothing = False
             except Cancelled:
                 return
             except (TuningError, InputError) as error:
                 gave_nothing = isinstance(error, NothingWorks)
-                is_down = isinstance(error, DeviceDown) or (gave_nothing and last_gave_nothing)
+                if isinstance(error, DeviceDown) or (gave_nothing and last_gave_nothing):
+                    obstacle = "the device seems to be down"
+                elif isinstance(error, WorkersLost):
+                    obstacle = "the cluster has failed"
                 last_gave_nothing = gave_nothing
                 yield from self._fail(task, str(error))
 
-    def _task(self, space: Space, positions: list[int]) -> _Task:
-        measure, timeout_s = self.settings.measure, self.settings.timeout_s
-        runner = measure if callable(measure) else command_runner(space, measure, timeout_s)
-        task = _Task(space, positions, runner)
-        name = f"{space.workload.kernel} on {space.device.name}"
-        if not task.is_measured and space.model is None:
-            raise InputError(f"{name} has no cost model and no measure command. Give --measure")
-        if task.is_measured and self.settings.strategy == EXACT:
-            raise InputError(
-                f"{name} is tuned by measuring, and the strategy exact needs a cost model. "
-                f"Allowed: {', '.join(strategies.NAMES)}"
-            )
-        return task
-
-    def _without_measure(self) -> Settings:
-        given = self.settings
-        return Settings(given.strategy, given.trials, given.time_limit_s, given.seed)
-
-    def _reason_to_keep(self, task: _Task) -> str | None:
-        record = self._record(task)
-        refusal = record and task.space.refusal(record.config)
-        if record is not None and record.pinned:
-            return f"pinned, though illegal here ({refusal})" if refusal else "pinned"
-        if task.is_measured:
-            return None  # its trials show what is left to measure
-        if record is not None and record.evidence != "predicted" and not self._gives_way(record):
-            if not refusal:
-                stale = precedence.is_stale(record, task.space)
-                return f"{record.evidence}{', and stale: measure it again' if stale else ''}"
-            if not self.settings.replace:
-                return f"{record.evidence}, though illegal here ({refusal}); see --replace"
-        if self.settings.replace:
-            return None
-        is_fresh = record and not refusal and not precedence.is_stale(record, task.space)
-        if record and is_fresh and record.strategy in (EXACT, strategy_label(self.settings)):
-            return "already tuned"
-        seeded = (self._imported(task, self.requests[at].akg_key) for at in task.positions)
-        if all(one is not None and one.config is not None for one in seeded):
-            return "imported; --replace overrides it"
-        return None
-
-    def _gives_way(self, record: Record) -> bool:
-        return self.settings.replace and record.evidence == "imported" and not record.pinned
-
-    def _store_prediction(self, task: _Task, result: Record | str) -> Iterator[tuple[int, Outcome]]:
-        if isinstance(result, str):
-            return self._fail(task, result)
-
-        def wins(new: Record, stored: Record) -> bool:
-            return self._gives_way(stored) or precedence.wins(new, stored, task.space)
-
-        self.store.writer().put(result, wins, self._links(task))
-        if self._record(task) == result:
-            return self._outcomes(task, "tuned", None)
-        return self._outcomes(task, "kept", "this search found nothing better")
-
-    def _measure(
-        self, task: _Task, budget: Settings | None, workers: Workers
-    ) -> Iterator[tuple[int, Outcome]]:
-        space, settings = task.space, budget or self.settings
-        stored = lookup(self.store, space, self.requests[task.positions[0]].akg_key, False)
-        command = settings.measure if isinstance(settings.measure, str) else None
-        strategy = settings.strategy or strategies.DEFAULT
-        self.store.writer()  # find a read-only repository before the first trial is spent
-        pool = workers.pool(self.device)
-        with _opened_runner(task, settings.timeout_s, travels=pool is not None) as runner:
+    def _measure(self, task: Task, settings: Settings, workers: Workers) -> Outcomes:
+        space = task.space
+        self.store.writer().require()  # before the first trial is spent
+        refile(self.store, space)
+        reader = self.store.reader()
+        stored = reader.held(task.subject).record
+        if stored is not None and stored.pinned:
+            return self._keep(task, str(precedence.reason_to_keep(stored, space, "", False)))
+        served = lookup(reader, space, task.aliases[0], neighbours=False)
+        dependencies = task.dependencies(settings)
+        log, pool = StoredLog(self.store, space, dependencies), workers.pool(self.device)
+        with task.opened(settings.timeout_s, travels=pool is not None) as runner:
             result = measuring.measure(
                 space,
                 runner,
-                StoredLog(self.store, space, command),
-                measuring.Search(strategy, settings.trials, settings.time_limit_s, settings.seed),
-                incumbent=stored.config if stored.evidence in ("measured", "imported") else None,
-                progress=partial(self.on_trial, space.workload),
+                log,
+                settings,
+                incumbent=served.config if served.evidence in ("measured", "imported") else None,
+                progress=lambda progress: self.on_progress(0, str(progress)),
                 should_stop=self.should_stop,
                 pool=pool,
             )
-        is_stored = stored.evidence == "measured" and stored.config == result.config
-        if is_stored and not result.runs and not stored.stale:
-            return self._finish(task, "kept", "already measured")
+        parts = dict(dependencies.parts)
+        is_served = served.evidence == "measured" and served.config == result.config
+        if stored and is_served and not result.runs and dependencies.allows(stored.made_with):
+            if stored.made_with != parts:  # It learns the parts that it was stored without.
+                self._offer(task, stored._replace(made_with=parts), "measured")
+            return self._keep(task, "already measured")
         record = Record(
-            self._subject(task),
+            task.subject,
             space.workload.size_fields,
             result.config,
             "measured",
             result.time_us,
             result.default_time_us,
             result.spread,
-            strategy=strategy,
+            strategy=settings.strategy or strategies.DEFAULT,
             trials=result.tried,
-            made_with=built_with(space),
+            made_with=parts,
+            provenance=Provenance.here(),
         )
-        # The stored config ran in the same rounds, so the noise has been allowed for.
-        self.store.writer().put(record, lambda new, old: not old.pinned, self._links(task))
-        failures = f"{result.failed} of {result.tried} configs failed" if result.failed else None
-        return self._outcomes(task, "tuned", failures)
+        self._offer(task, record, "measured")
+        remarks = [f"{result.failed} of {result.tried} configs failed"] * bool(result.failed)
+        remarks += [
+            f"{pairs(one)} takes the device down, and is left out" for one in result.culprits
+        ]
+        return self._outcomes(task, "tuned", "; ".join(remarks) or None)
 
-    def _finish(self, task: _Task, status: Status, reason: str) -> Iterator[tuple[int, Outcome]]:
-        """A record that is kept still learns the keys that it was asked for under."""
-        if self._record(task) is not None:
-            known = {link.key: link for link in self.store.key_links(self._subject(task))}
-            if new := [link for link in self._links(task) if link.key not in known]:
-                self.store.writer().link(new)
-        return self._outcomes(task, status, reason)
+    def _keep(self, task: Task, reason: str) -> Outcomes:
+        """A record that is kept still learns its new uses and aliases, and a pin its new time."""
+        reader = self.store.reader()
+        if (stored := reader.held(task.subject).record) is None:
+            return self._outcomes(task, "kept", reason)
+        uses = {request.use for request in task.requests.values() if request.use}
+        links = self._links(task, reader)
+        known = {
+            one[:2] for link in links for one in reader.under_key(self.device.name, link.key).links
+        }
+        if stored.pinned and (renewed := self._renewed_pin(task, stored)):
+            self._offer(task, renewed, "pin")
+        elif not (uses <= set(stored.uses) and known >= {link[:2] for link in links}):
+            self._offer(task, stored, "merge")
+        return self._outcomes(task, "kept", reason)
 
-    def _outcomes(
-        self, task: _Task, status: Status, reason: str | None
-    ) -> Iterator[tuple[int, Outcome]]:
-        for position in task.positions:
-            request = self.requests[position]
-            answer = lookup(self.store, task.space, request.akg_key, neighbours=False)
-            yield position, settled(request, answer, status, reason)
-
-    def _fail(self, task: _Task, reason: str) -> Iterator[tuple[int, Outcome]]:
-        for position in task.positions:
-            yield (
-                position,
-                Outcome(self.requests[position], self.device.name, None, "failed", reason),
+    def _renewed_pin(self, task: Task, pin: Record) -> Record | None:
+        """A stale pin keeps its config, and is timed again in the way that it was."""
+        space, config = task.space, task.space.completed(pin.config)
+        if space.refusal(config) or not staleness.changed(pin, space):
+            return None
+        if pin.evidence == "predicted":
+            return predicted_record(space, config)._replace(
+                pinned=True, provenance=pin.provenance or Provenance.here()
             )
+        if not task.is_measured:
+            return None
+        dependencies = task.dependencies(self.settings)
+        with task.opened(self.settings.timeout_s) as runner:
+            time_us, default_us, spread = retime(space, runner, config)
+        dependencies.drop_outputs()
+        timed = pin._replace(time_us=time_us, default_time_us=default_us, spread=spread)
+        return timed._replace(made_with=dependencies.parts, provenance=Provenance.here())
 
-    def _links(self, task: _Task) -> list[KeyLink]:
-        keys = {key for at in task.positions if (key := self.requests[at].akg_key)}
+    def _offer(self, task: Task, record: Record, terms: Offer) -> Record | None:
+        """Gives the record that the workload is left with."""
+        uses = tuple(request.use for request in task.requests.values() if request.use)
+        contents = Contents([record._replace(uses=uses)], self._links(task, self.store.reader()))
+        self.store.writer().offer(contents, Spaces.like(task.space), terms)
+        return self.store.reader().held(task.subject).record
+
+    def _links(self, task: Task, reader: Reader) -> list[KeyLink]:
         links = []
-        for key in sorted(keys) if self.device.target == "ascend" else ():
-            replaced = self._imported(task, key) if self.settings.replace else None
-            links.append(KeyLink(self._subject(task), key, replaced.dim if replaced else None))
+        for key, alias in {one.key: one for one in task.aliases if one}.items():
+            if alias.applies_to(self.device):
+                seeded = (
+                    reader.under_key(self.device.name, key).seeded if self.settings.replace else ()
+                )
+                replaced = alias.imported(task.space, seeded) if seeded else None
+                links.append(KeyLink(task.subject, key, replaced.dim if replaced else None))
         return links
 
-    def _imported(self, task: _Task, key: Key | None) -> Imported | None:
-        if key is None or not self.store.find(self._subject(task), key)[1]:
-            return None
-        return interpret(task.space, key, self.store.akg_contents(self.device.name, key).seeded)
+    def _outcomes(self, task: Task, status: Status, reason: str | None) -> Outcomes:
+        reader = self.store.reader()
+        for position, request in task.requests.items():
+            answer = lookup(reader, task.space, request.alias, neighbours=False)
+            yield position, settled(request, answer, status, reason)
 
-    def _record(self, task: _Task) -> Record | None:
-        return self.store.find(self._subject(task))[0]
-
-    def _subject(self, task: _Task) -> Subject:
-        return Subject.of(task.space.workload, self.device.name)
-
-
-def settled(request: Request, answer: Answer, status: Status, reason: str | None) -> Outcome:
-    """The outcome of a request whose workload has been dealt with."""
-    if answer.evidence == "imported" and not answer.pinned:
-        status, reason = "kept", "imported; --replace overrides it"
-    elif request.description is not None and (fault := _no_dim(space_of(answer), answer.config)):
-        reason = f"no dim will be exported: {fault}"
-    return Outcome(request, answer.device, answer, status, reason)
-
-
-def _opened_runner(task: _Task, timeout_s: float, travels: bool) -> AbstractContextManager[Runner]:
-    if task.runner is not None:
-        return nullcontext(task.runner)
-    if travels:
-        return nullcontext(
-            partial(_measure_once, task.space.workload, task.space.device, timeout_s)
-        )
-    assert task.space.code
-    return task.space.code.runner(timeout_s)
-
-
-def _measure_once(work: Workload, device: Device, timeout_s: float, config: Config) -> float:
-    """A device's own runner holds a process, so on a cluster each trial opens its own."""
-    code = Space.of(work, device).code
-    assert code
-    with code.runner(timeout_s) as runner:
-        return runner(config)
+    def _fail(self, task: Task, reason: str) -> Outcomes:
+        for position, request in task.requests.items():
+            yield position, Outcome(request, self.device.name, None, "failed", reason)
 
 
 def _predict(work: Workload, device: Device, settings: Settings) -> Record | str:
@@ -283,11 +243,3 @@ def _predict(work: Workload, device: Device, settings: Settings) -> Record | str
         return predict_best(work, device, settings)
     except InputError as error:
         return str(error)
-
-
-def _no_dim(space: Space, config: Config) -> str | None:
-    try:
-        dims.attrs_of(space, config)
-    except InputError as error:
-        return str(error)
-    return None

@@ -10,40 +10,23 @@ from collections.abc import Callable, Iterable, Iterator
 from statistics import median
 from typing import NamedTuple, NoReturn
 
-import numpy as np
-
 from tiletune import bounds
-from tiletune.kernels.configs import Columns, Config, config_at, count
+from tiletune.kernels.configs import Config, ConfigKey, config_at, count, key_of, row_of
+from tiletune.kernels.fields import pairs
 from tiletune.kernels.space import Runner, Space
-from tiletune.repository.records import Trial, TrialLog
-from tiletune.tuner import strategies
-from tiletune.tuner.finals import MIN_ROUNDS, Finals, Key, key_of, seats, spread
-from tiletune.tuner.settings import usual_trials
+from tiletune.repository.records import CHECK, REFERENCE, Trial
+from tiletune.repository.rules.failures import sort_out
+from tiletune.tuner import retries, strategies
+from tiletune.tuner.drift import Drift
+from tiletune.tuner.finals import MIN_ROUNDS, Finals, seats, spread
+from tiletune.tuner.loop import Result, search_loop
+from tiletune.tuner.settings import Settings, usual_trials
 from tiletune.tuner.strategies.base import Hints, Strategy
-from tiletune.tuner.trials import (
-    CHECK,
-    Cancelled,
-    DeviceDown,
-    MemoryLog,
-    NothingWorks,
-    Pool,
-    most_reliable,
-    outcomes,
-    without_outages,
-)
-
-__all__ = ["Cancelled", "Measurement", "MemoryLog", "Pool", "Progress", "Search", "measure"]
+from tiletune.tuner.trial_log import TrialLog
+from tiletune.tuner.trials import DeviceDown, NothingWorks, Pool, most_reliable, timings
 
 FAILURES_BEFORE_CHECK = 10
 FAILURES_BEFORE_ANY_SUCCESS = 20  # Longer, since no check can then tell bad configs from an outage.
-
-
-class Search(NamedTuple):
-    strategy: str = strategies.DEFAULT
-    trials: int | None = None
-    """Distinct configs to try, the default among them. Repeats do not count."""
-    time_limit_s: float | None = None
-    seed: int = 0
 
 
 class Progress(NamedTuple):
@@ -52,6 +35,10 @@ class Progress(NamedTuple):
     budget: int
     best_us: float | None
     """The fastest first time so far, which the finals may not bear out."""
+
+    def __str__(self) -> str:
+        stage = "finals" if self.trial.repeat > 0 else f"trial {self.tried}/{self.budget}"
+        return f"{stage}, best {self.best_us:.1f} us measured" if self.best_us else stage
 
 
 class Measurement(NamedTuple):
@@ -68,13 +55,15 @@ class Measurement(NamedTuple):
     failed: int
     runs: int
     """Measurements that this call made."""
+    culprits: tuple[Config, ...] = ()
+    """The configs that take the device down."""
 
 
 def measure(
     space: Space,
     runner: Runner,
     log: TrialLog,
-    search: Search = Search(),  # noqa: B008 (a tuple cannot change)
+    settings: Settings,
     *,
     incumbent: Config | None = None,
     progress: Callable[[Progress], None] | None = None,
@@ -88,9 +77,9 @@ def measure(
     holders = [space.default()]
     if incumbent is not None and space.refusal(incumbent) is None:
         holders.insert(0, incumbent)
-    job = _Job(space, runner, log, search, progress, should_stop or (lambda: False), pool)
-    job.search(holders)
-    return job.decide([key_of(config) for config in holders])
+    job = _Job(space, runner, log, settings, progress, should_stop or (lambda: False), pool)
+    job.search(list(map(key_of, holders)))
+    return job.decide(list(map(key_of, holders)))
 
 
 class _Job:
@@ -99,44 +88,49 @@ class _Job:
         space: Space,
         runner: Runner,
         log: TrialLog,
-        search: Search,
+        settings: Settings,
         progress: Callable[[Progress], None] | None,
         should_stop: Callable[[], bool],
         pool: Pool | None,
     ) -> None:
         self.started_s = time.monotonic()
-        self.space, self.runner, self.log, self.settings = space, runner, log, search
+        self.space, self.runner, self.log, self.settings = space, runner, log, settings
         self.progress, self.should_stop, self.pool = progress, should_stop, pool
         self.configs = space.configs()
         self.size = count(self.configs)
         self.trials = [trial for trial in log.trials() if space.refusal(trial.config) is None]
         self.runs = self.failures_in_a_row = 0
-        first = [trial for trial in without_outages(self.trials) if not trial.repeat]
-        self.first_us = {key_of(trial.config): trial.time_us for trial in first}
-        self.best_us = min(filter(None, self.first_us.values()), default=None)
+        self.retried: set[ConfigKey] = set()
+        self._review()
+        self.caught = {key_of(t.config) for one in self.history.outages for t in one.failures}
         # A widened space gets a new budget: trials made when it was smaller are not charged.
-        free = len({key_of(trial.config) for trial in first if trial.space_size < self.size})
-        usual = bounds.TRIALS if search.time_limit_s else usual_trials(space)
-        self.allowance = search.trials or usual
+        first = [trial for trial in self.history.trials if not trial.repeat]
+        free = len({key_of(trial.config) for trial in first if 0 < trial.space_size < self.size})
+        usual = bounds.TRIALS if settings.time_limit_s else usual_trials(space)
+        self.allowance = settings.trials or usual
         self.budget = self.allowance + free
 
-    def search(self, holders: list[Config]) -> None:
-        untried = {key_of(c): c for c in reversed(holders) if key_of(c) not in self.first_us}
-        has_room = len(self.first_us) + len(untried) < self.budget
-        strategy = self._strategy() if has_room else None  # Refuses a wrong name before any trial.
-        self._run_all(untried.values(), 0)
-        if strategy is None:
-            return
-        for key, time_us in self.first_us.items():
-            if (row := _row_of(self.configs, dict(key))) is not None:
-                strategy.observe(row, time_us)
-        rows: dict[Key, int] = {}
-        for trial in self._run(self._proposals(strategy, rows), 0):
-            strategy.observe(rows[key_of(trial.config)], trial.time_us)
+    def search(self, holders: list[ConfigKey]) -> None:
+        if self.best_us:
+            if self.trials[-1].repeat == CHECK and self.trials[-1].time_us is None:
+                self._check_device()
+            self._retry()
+        waiting = [key for key in reversed(holders) if key not in self.drift.first_us]
+        # One that may have taken the device down waits until another config has worked.
+        suspects = retries.suspects(self.history)
+        self._run_all([key for key in dict.fromkeys(waiting) if key not in suspects], 0)
+        shifts = None
+        while shifts != self.drift.shifts and self._may_search():
+            shifts = self.drift.shifts  # The strategy starts anew when all its times have moved.
+            for _ in search_loop(self._strategy(), self._evaluate, self._limit(shifts)):
+                pass
+        if len(self.drift.first_us) > seats(self.allowance) + 1:
+            self._follow_drift(is_last=True)
 
-    def decide(self, holders: list[Key]) -> Measurement:
+    def decide(self, holders: list[ConfigKey]) -> Measurement:
         while True:
-            finals = Finals(without_outages(self.trials), holders, self.allowance)
+            self._retry()
+            finals = Finals(self.history.trials, self.drift.first_us, holders, self.allowance)
             if not finals.finalists:
                 self._give_up()
             if finals.rounds >= MIN_ROUNDS:
@@ -144,60 +138,97 @@ class _Job:
                 if verdict.is_final or self._seconds_left() <= 0:
                     break
             number, keys = finals.next_round()
-            self._run_all(map(self._config, keys), number)
+            self._run_all(keys, number)
         if self.failures_in_a_row:  # An outage must not decide the last round.
             self._check_device()
         times_us, default_us = finals.times_us[verdict.winner], finals.times_us.get(holders[-1])
-        failed = {key_of(t.config) for t in without_outages(self.trials) if t.time_us is None}
+        latest = {key_of(trial.config): trial.time_us for trial in self.history.trials}
         return Measurement(
             config=self._config(verdict.winner),
             time_us=median(times_us),
             spread=spread(times_us),
             default_time_us=median(default_us) if default_us else None,
             repeats=finals.rounds,
-            tried=len(self.first_us),
-            failed=len(failed),
+            tried=len(self.drift.first_us),
+            failed=list(latest.values()).count(None),
             runs=self.runs,
+            culprits=tuple(map(self._config, sorted(self.history.culprits, key=repr))),
         )
+
+    def _review(self) -> None:
+        """Works out again what the trials say, which a check or a reference time can change."""
+        self.history = sort_out(self.trials)
+        self.drift = Drift(self.history.trials)
+        self.best_us = min(filter(None, self.drift.first_us.values()), default=None)
 
     def _strategy(self) -> Strategy:
+        model = self.space.model
+        earlier = (Drift(sort_out(run.trials).trials).first_us for run in self.log.earlier_runs())
         hints = Hints(
-            self.space.model.predict(self.configs) if self.space.model else None,
-            [
-                [
-                    (trial.config, trial.time_us)
-                    for trial in without_outages(run)
-                    if not trial.repeat
-                ]
-                for run in self.log.earlier_runs()
-            ],
+            model.predict(self.configs) if model else None,
+            [[(self.space.completed(dict(key)), us) for key, us in run.items()] for run in earlier],
         )
         # What looked like an outage may have been bad configs: do not walk into them again.
-        outages = sum(trial.repeat == CHECK and trial.time_us is None for trial in self.trials)
-        seed = self.settings.seed + outages
-        return strategies.create(self.settings.strategy, self.configs, seed, hints)
+        seed = self.settings.seed + len(self.history.outages)
+        name = self.settings.strategy or strategies.DEFAULT
+        strategy = strategies.create(name, self.configs, seed, hints)
+        left_out = dict.fromkeys(retries.suspects(self.history))
+        for key, time_us in (left_out | self.drift.first_us).items():
+            if (row := row_of(self.configs, dict(key))) is not None:
+                strategy.observe(row, time_us)
+        return strategy
 
-    def _proposals(self, strategy: Strategy, rows: dict[Key, int]) -> Iterator[Config]:
-        for _ in range(self.budget - len(self.first_us)):
-            if self._seconds_left() <= self._seconds_for_finals():
-                return
-            if (row := strategy.propose()) is None:
-                return
-            config = config_at(self.configs, row)
-            rows[key_of(config)] = row
-            yield config
+    def _may_search(self) -> bool:
+        has_room = len(self.drift.first_us) < min(self.budget, self.size)
+        return has_room and self._seconds_left() > self._seconds_for_finals()
 
-    def _run(self, configs: Iterable[Config], repeat: int) -> Iterator[Trial]:
-        for config, outcome in outcomes(self.runner, iter(configs), self.pool, self.should_stop):
-            trial = Trial(config, outcome.time_us, outcome.failure, repeat, self.size)
+    def _limit(self, shifts: int) -> Callable[[int], bool]:
+        room = self.budget - len(self.drift.first_us)
+        return lambda drawn: drawn < room and shifts == self.drift.shifts and self._may_search()
+
+    def _evaluate(self, rows: Iterator[int]) -> Iterator[Result]:
+        drawn: dict[ConfigKey, int] = {}
+
+        def keys() -> Iterator[ConfigKey]:
+            for row in rows:
+                drawn[key := key_of(config_at(self.configs, row))] = row
+                yield key
+
+        for trial in self._run(keys(), 0):
+            yield drawn[key_of(trial.config)], trial.time_us
+            self._follow_drift()
+
+    def _follow_drift(self, is_last: bool = False) -> None:
+        while self.drift.reference and self._seconds_left() > 0:
+            if self.drift.is_due or (is_last and self.drift.unchecked):
+                self._run_all([self.drift.reference], REFERENCE)
+            elif self.drift.doubtful:
+                self._run_all(list(self.drift.doubtful), 0)
+                is_last = False
+            else:
+                return
+
+    def _retry(self) -> None:
+        self._review()
+        while keys := retries.owed(self.history, self.settings.timeout_s, self.retried):
+            self.retried.update(keys)
+            self._run_all(keys, 0)
+
+    def _run(self, keys: Iterable[ConfigKey], repeat: int) -> Iterator[Trial]:
+        configs = map(self._config, keys)
+        for config, timed in timings(self.runner, configs, self.pool, self.should_stop):
+            trial = Trial(config, timed.time_us, timed.failure, repeat, self.size)
             self._record(trial)
             yield trial
             patience = FAILURES_BEFORE_CHECK if self.best_us else FAILURES_BEFORE_ANY_SUCCESS
-            if repeat != CHECK and self.failures_in_a_row >= patience:
+            is_suspect = bool(self.best_us) and key_of(config) in self.caught
+            if self.failures_in_a_row >= (1 if is_suspect else patience):
                 self._check_device()
 
-    def _run_all(self, configs: Iterable[Config], repeat: int) -> list[Trial]:
-        return list(self._run(configs, repeat))
+    def _run_all(self, keys: Iterable[ConfigKey], repeat: int) -> None:
+        for _ in self._run(keys, repeat):
+            pass
+        self._review()
 
     def _record(self, trial: Trial) -> None:
         self.log.add(trial)
@@ -205,10 +236,10 @@ class _Job:
         self.runs += 1
         self.failures_in_a_row = 0 if trial.time_us else self.failures_in_a_row + 1
         if not trial.repeat:
-            self.first_us[key_of(trial.config)] = trial.time_us
+            self.drift.note(trial)
             self.best_us = min(filter(None, [self.best_us, trial.time_us]), default=None)
         if self.progress:
-            tried = len(self.first_us)
+            tried = len(self.drift.first_us)
             budget = max(min(self.budget, self.size), tried)
             self.progress(Progress(trial, tried, budget, self.best_us))
 
@@ -217,17 +248,25 @@ class _Job:
         reliable = most_reliable(self.trials)
         if reliable is None:
             self._give_up()
-        [check] = self._run_all([reliable], CHECK)
-        if check.time_us is None:
-            raise DeviceDown(
-                f"the device seems to be down: {self.failures_in_a_row} trials in a row failed, "
-                f"the last with a config that worked before ({check.failure}). "
-                "Run the same command again to resume"
-            )
+        ((_, timed),) = timings(self.runner, iter([reliable]), self.pool, self.should_stop)
+        known = self.history.culprits
+        self._record(Trial(reliable, timed.time_us, timed.failure, CHECK, self.size))
+        if timed.time_us is not None:
+            return
+        cause = f"{self.failures_in_a_row} trials in a row failed"
+        for key in sort_out(self.trials).culprits - known:
+            cause = f"{pairs(self._config(key))} takes it down, and will be left out"
+        raise DeviceDown(
+            f"the device seems to be down: {cause}. A config that worked before fails too "
+            f"({timed.failure}). Run the same command again to resume"
+        )
 
     def _give_up(self) -> NoReturn:
         """Logs a failed check, so that the next run does not hold the failures against anyone."""
-        failures = [trial for trial in without_outages(self.trials) if trial.time_us is None]
+        failures = [
+            trial for trial in self.trials if trial.time_us is None and trial.repeat != CHECK
+        ]
+        failures = failures[-(self.failures_in_a_row or len(failures)) :]
         self.log.add(Trial(failures[-1].config, None, "no config works", CHECK, self.size))
         reason, times = Counter(trial.failure for trial in failures).most_common(1)[0]
         raise NothingWorks(
@@ -241,17 +280,9 @@ class _Job:
     def _seconds_for_finals(self) -> float:
         """What the shortest finals should take, up to half of the time limit."""
         trial_s = (time.monotonic() - self.started_s) / max(self.runs, 1)
-        runs = MIN_ROUNDS * (seats(self.allowance) + 1)
+        runs = MIN_ROUNDS * (seats(self.allowance) + 1) + 1
         return min(trial_s * runs, (self.settings.time_limit_s or 0) / 2)
 
-    def _config(self, key: Key) -> Config:
+    def _config(self, key: ConfigKey) -> Config:
         values = dict(key)
         return {name: values[name] for name in self.space.parameters}
-
-
-def _row_of(configs: Columns, config: Config) -> int | None:
-    first, *others = configs
-    rows = np.flatnonzero(configs[first] == config[first])
-    for name in others:
-        rows = rows[configs[name][rows] == config[name]]
-    return int(rows[0]) if len(rows) else None

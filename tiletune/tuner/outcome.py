@@ -6,9 +6,9 @@ from typing import Any, Literal, NamedTuple
 
 from tiletune.devices.base import Device
 from tiletune.errors import InputError
-from tiletune.formats.request import Request
+from tiletune.formats.request import Placed, Request
 from tiletune.kernels.space import Space
-from tiletune.repository.answer import Answer
+from tiletune.repository.answer import Answer, space_of
 
 Status = Literal["tuned", "kept", "skipped", "failed"]
 
@@ -29,6 +29,13 @@ class Outcome(NamedTuple):
         status: Status = "skipped" if request.skipped else "failed"
         return cls(request, device.name, None, status, request.skipped or request.error)
 
+    @property
+    def uses(self) -> list[dict[str, object]]:
+        """Those that its record remembers, and the one that it was asked for."""
+        known = self.answer.uses if self.answer else []
+        asked = self.request.use and self.request.use.as_json()
+        return [*known, asked] if asked and asked not in known else known
+
     def as_json(self) -> dict[str, Any]:
         """The object that `--json` prints. docs/formats.md lists its fields."""
         request, answer = self.request, self.answer
@@ -39,10 +46,10 @@ class Outcome(NamedTuple):
             "workload": work and dict(work.fields),
             "device": self.device,
             **dict(zip(_ANSWER_FIELDS, values, strict=True)),
-            "akg_key": request.akg_key and request.akg_key._asdict(),
+            "akg_key": request.key and request.key._asdict(),
             "akg_attrs": self.akg_attrs,
             "source": request.source,
-            "use": request.use and request.use._asdict(),
+            "use": request.use and request.use.as_json(),
             "status": self.status,
             "reason": self.reason,
             "error": self.reason if self.status == "failed" else None,
@@ -52,7 +59,8 @@ class Outcome(NamedTuple):
 
 _ANSWER_FIELDS = (
     *("config", "plan", "time_us", "default_time_us", "evidence", "match"),
-    *("time_evidence", "spread", "pinned", "stale", "neighbour"),
+    *("time_evidence", "spread", "pinned", "stale", "changed", "neighbour"),
+    *("stock_time_us", "about", "provenance", "uses"),
 )
 _answer_values = attrgetter(*_ANSWER_FIELDS)
 
@@ -61,7 +69,7 @@ def open_space(request: Request, device: Device) -> Space | Outcome:
     """The request's space, or the outcome of one that has none."""
     if request.workload is None:
         return Outcome.unanswered(request, device)
-    if request.description is not None and device.target != "ascend":
+    if request.alias and request.is_described and not request.alias.applies_to(device):
         reason = f"a description for Ascend, not for {device.name}"
         return Outcome(request, device.name, None, "skipped", reason)
     try:
@@ -72,12 +80,21 @@ def open_space(request: Request, device: Device) -> Space | Outcome:
     return space
 
 
-def refuse_unfit(requests: Iterable[Request], device: Device) -> None:
+def settled(request: Request, answer: Answer, status: Status, reason: str | None) -> Outcome:
+    """The outcome of a request whose workload has been dealt with."""
+    if answer.evidence == "imported" and not answer.pinned:
+        status, reason = "kept", "imported; --replace overrides it"
+    elif request.alias is not None:
+        reason = request.alias.caveat(space_of(answer), answer.config) or reason
+    return Outcome(request, answer.device, answer, status, reason)
+
+
+def refuse_unfit(placed: Iterable[Placed]) -> None:
     """A typed workload that no config fits is bad input, found before anything is stored.
 
     One from a file only fails, so that the rest of the file is done.
     """
-    for request in requests:
+    for request, device in placed:
         if request.workload is not None and request.is_typed:
             opened = open_space(request, device)
             if isinstance(opened, Outcome):

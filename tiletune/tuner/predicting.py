@@ -8,10 +8,10 @@ from tiletune.devices.base import Device
 from tiletune.kernels.base import Workload
 from tiletune.kernels.configs import Columns, Config, columns_of, config_at, take
 from tiletune.kernels.space import Space, model_of
-from tiletune.repository.lookup import predicted_pair
-from tiletune.repository.precedence import predicted_with
-from tiletune.repository.records import EXACT, Record, Subject
+from tiletune.repository.filing import predicted_record
+from tiletune.repository.records import EXACT, Record
 from tiletune.tuner import strategies
+from tiletune.tuner.loop import search_loop
 from tiletune.tuner.settings import Settings
 
 _USUAL_TRIALS = 200
@@ -24,21 +24,11 @@ def predict_best(work: Workload, device: Device, settings: Settings) -> Record:
         config, trials = optimum(space), None
     else:
         config, trials = _searched(space, settings)
-    time_us, default_us = predicted_pair(space, config)
-    assert time_us is not None and default_us is not None
-    if default_us < time_us * (1 + model_of(space).least_gain):
-        config, time_us = space.default(), default_us
-    return Record(
-        Subject.of(work, device.name),
-        work.size_fields,
-        {name: config[name] for name in space.parameters},
-        "predicted",
-        time_us,
-        default_us,
-        strategy=strategy_label(settings),
-        trials=trials,
-        made_with=predicted_with(space),
-    )
+    record = predicted_record(space, config)
+    assert record.time_us and record.default_time_us
+    if record.default_time_us < record.time_us * (1 + model_of(space).least_gain):
+        record = predicted_record(space, space.default())
+    return record._replace(strategy=strategy_label(settings), trials=trials)
 
 
 def strategy_label(settings: Settings) -> str:
@@ -76,15 +66,14 @@ def _searched(space: Space, settings: Settings) -> tuple[Config, int]:
     budget = settings.trials or (np.inf if settings.time_limit_s else _USUAL_TRIALS)
     configs = space.configs()
     strategy = strategies.create(str(settings.strategy), configs, settings.seed, strategies.Hints())
-    best, best_us = space.default(), float(model_of(space).cost(columns_of(space.default()))[0])
-    trials = 0
-    while trials < budget and time.monotonic() < deadline:
-        row = strategy.propose()
-        if row is None:
-            break
-        time_us = float(model_of(space).cost(take(configs, [row]))[0])
-        strategy.observe(row, time_us)
-        trials += 1
-        if time_us < best_us:
-            best, best_us = config_at(configs, row), time_us
-    return best, trials
+    model = model_of(space)
+    results = list(
+        search_loop(
+            strategy,
+            lambda rows: ((row, float(model.cost(take(configs, [row]))[0])) for row in rows),
+            lambda drawn: drawn < budget and time.monotonic() < deadline,
+        )
+    )
+    row, time_us = min(results, key=lambda result: result[1] or np.inf, default=(0, None))
+    is_better = time_us is not None and time_us < model.cost(columns_of(space.default()))[0]
+    return config_at(configs, row) if is_better else space.default(), len(results)

@@ -2,38 +2,24 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tiletune import devices
 from tiletune.devices.base import Device
-from tiletune.errors import InputError, TuningError, warn
+from tiletune.errors import TuningError, warn
 from tiletune.formats.request import Request
 from tiletune.kernels.space import Space
-from tiletune.repository.interface import AnyStore
-from tiletune.repository.jobs import JOB_WORKLOADS, JobStatus
-from tiletune.repository.lookup import lookup
-from tiletune.repository.store import Store
-from tiletune.tuner.job import Job, settled
-from tiletune.tuner.outcome import Outcome, open_space
+from tiletune.repository.http.client import Unreachable
+from tiletune.repository.http.server import Server
+from tiletune.repository.job_status import JOB_WORKLOADS, JobStatus
+from tiletune.repository.records import FORMAT_VERSION
+from tiletune.repository.rules.lookup import lookup
+from tiletune.tuner.outcome import Outcome, open_space, settled
 from tiletune.tuner.settings import ORDER_FIELDS, Settings
 from tiletune.tuner.workers import Workers
 
-if TYPE_CHECKING:
-    from tiletune.repository.remote import RemoteStore
-
 _POLL_S = 0.5
 _RESTART_S = 60.0  # how long a server may be away while its job is followed
-
-
-def open_job(
-    store: AnyStore, device: Device, requests: Sequence[Request], settings: Settings
-) -> "Job | RemoteJob":
-    if isinstance(store, Store):
-        return Job(store, device, requests, settings)
-    from tiletune.repository.remote import RemoteStore
-
-    assert isinstance(store, RemoteStore)
-    return RemoteJob(store, device, requests, settings)
 
 
 class RemoteJob:
@@ -42,10 +28,8 @@ class RemoteJob:
     after_interrupt = "The server goes on; the same command follows it again. See tiletune jobs."
 
     def __init__(
-        self, store: "RemoteStore", device: Device, requests: Sequence[Request], settings: Settings
+        self, store: Server, device: Device, requests: Sequence[Request], settings: Settings
     ) -> None:
-        if settings.measure is not None:
-            raise InputError("a server takes no measure command. Give it to tiletune serve")
         self.store, self.device, self.requests, self.settings = store, device, requests, settings
         self.on_progress: Callable[[int, str], None] = lambda done, detail: None
 
@@ -67,6 +51,7 @@ class RemoteJob:
         device, settings = self.device, self.settings
         is_from_file = device != devices.named(device.name)
         return {
+            "version": FORMAT_VERSION,
             "device": device.name,
             "device_fingerprint": device.fingerprint if is_from_file else None,
             "workloads": [workload_json(self.requests[position]) for position, _ in part],
@@ -83,8 +68,6 @@ class RemoteJob:
         return job.results
 
     def _next_status(self, job: int) -> JobStatus:
-        from tiletune.repository.client import Unreachable
-
         deadline = None
         while True:
             try:
@@ -100,14 +83,14 @@ class RemoteJob:
     def _outcomes(
         self, part: Sequence[tuple[int, Space]], results: Sequence[Any]
     ) -> Iterator[tuple[int, Outcome]]:
-        asked = [(space, self.requests[position].akg_key) for position, space in part]
+        asked = [(space, self.requests[position].alias) for position, space in part]
         reader = self.store.reader(asked, neighbours=False)
         for (position, space), result in zip(part, results, strict=True):
             request, status, reason = self.requests[position], result["status"], result["reason"]
             if status == "failed":
                 yield position, Outcome(request, self.device.name, None, status, reason)
             else:
-                answer = lookup(reader, space, request.akg_key, neighbours=False)
+                answer = lookup(reader, space, request.alias, neighbours=False)
                 yield position, settled(request, answer, status, reason)
 
 
@@ -116,7 +99,7 @@ def workload_json(request: Request) -> dict[str, Any]:
     assert request.workload is not None
     return {
         "kernel": request.workload.kernel,
-        "workload": dict(request.workload.fields),
-        "akg_key": request.akg_key and request.akg_key._asdict(),
-        "use": request.use and request.use._asdict(),
+        "workload": request.workload.stated_fields,
+        "akg_key": request.key and request.key._asdict(),
+        "use": request.use and request.use.as_json(),
     }

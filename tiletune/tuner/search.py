@@ -1,16 +1,17 @@
 """The search engine on its own: any configs, any way to time them."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping
-from numbers import Integral, Real
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from numbers import Real
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
-from tiletune import bounds
+from tiletune import bounds, typed
 from tiletune.errors import InputError, TuningError, shown
 from tiletune.kernels.configs import Columns, Config
 from tiletune.tuner import strategies
+from tiletune.tuner.loop import Result, search_loop
 
 
 class Best(NamedTuple):
@@ -37,43 +38,32 @@ def search(
 
     Raises `TuningError` if every trial failed.
     """
-    _check_arguments(measure, trials, seed)
+    if not callable(measure):
+        raise InputError(f"measure: {shown(measure)} is not a function of a config")
+    typed.read("trials", Annotated[int, typed.Between(1, bounds.TRIALS)], trials)
     distinct, columns = _tabulated(configs)
     hints = strategies.Hints(earlier_runs=[_earlier_run(prior, columns)])
-    searcher = strategies.create(strategy, columns, int(seed), hints)
-    best: Best | None = None
+    searcher = strategies.create(strategy, columns, typed.read("seed", int, seed), hints)
     failure: Exception | None = None
-    for _ in range(trials):
-        if (row := searcher.propose()) is None:
-            break
-        try:
-            time_us = _checked_time(measure(distinct[row]))
-        except Exception as error:
-            failure = error
-            searcher.observe(row, None)
-            continue
-        searcher.observe(row, time_us)
-        if best is None or time_us < best.time_us:
-            best = Best(distinct[row], time_us)
+
+    def evaluate(rows: Iterator[int]) -> Iterator[Result]:
+        nonlocal failure
+        for row in rows:
+            try:
+                time_us = _checked_time(measure(distinct[row]))
+            except Exception as error:
+                time_us, failure = None, error
+            yield row, time_us
+
+    results = search_loop(searcher, evaluate, lambda drawn: drawn < trials)
+    timed = (Best(distinct[row], time_us) for row, time_us in results if time_us)
+    best = min(timed, key=lambda one: one.time_us, default=None)
     if best is None:
         raise TuningError(
             f"nothing could be measured: all {min(trials, len(distinct))} trials failed, "
             f"the last with {shown(failure, 200)}"
         ) from failure
     return best
-
-
-def _check_arguments(measure: object, trials: object, seed: object) -> None:
-    if not callable(measure):
-        raise InputError(f"measure: {shown(measure)} is not a function of a config")
-    if (
-        type(trials) is bool
-        or not isinstance(trials, Integral)
-        or not 0 < int(trials) <= bounds.TRIALS
-    ):
-        raise InputError(f"trials: {shown(trials)} is not a whole number from 1 to {bounds.TRIALS}")
-    if not isinstance(seed, Integral):
-        raise InputError(f"seed: {shown(seed)} is not a whole number")
 
 
 def _checked_time(value: Any) -> float:

@@ -1,20 +1,17 @@
-"""Running trials, here or on a pool of workers, and telling a bad config from a dead device."""
+"""Running trials, here or on a pool of workers."""
 
 import math
 import numbers
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple
 
 from tiletune.errors import TiletuneError, TuningError, shown
-from tiletune.kernels.configs import Config
+from tiletune.kernels.configs import Config, key_of
 from tiletune.kernels.space import Runner
 from tiletune.repository.records import Trial
-from tiletune.tuner.finals import key_of
-
-CHECK = -1
-"""The `repeat` of a trial that only asks whether the device still works."""
 
 _POLL_S = 0.2
 
@@ -31,49 +28,41 @@ class NothingWorks(TuningError):
     """No config has worked, which may be the fault of the device or of the workload."""
 
 
+class WorkersLost(TuningError):
+    """The cluster has failed, which is no config's fault."""
+
+
 class Pool(NamedTuple):
     """Workers that run `size` trials at once. `submit` is as in `concurrent.futures`."""
 
     submit: Callable[..., Any]
     size: int
+    check: Callable[[], None] = lambda: None
+    """Raises `WorkersLost` if no trial will ever end."""
+    kills_worker: Callable[[BaseException], bool] = lambda error: False
+    """Whether a future's error is the trial's own doing."""
 
 
-class MemoryLog:
-    """A `TrialLog` that stores nothing on disk."""
-
-    def __init__(self) -> None:
-        self._trials: list[Trial] = []
-
-    def trials(self) -> list[Trial]:
-        return list(self._trials)
-
-    def add(self, trial: Trial) -> None:
-        self._trials.append(trial)
-
-    def earlier_runs(self) -> list[list[Trial]]:
-        return []
-
-
-class Outcome(NamedTuple):
+class Timed(NamedTuple):
     time_us: float | None
     failure: str | None = None
 
 
-def attempt(runner: Runner, config: Config) -> Outcome:
+def attempt(runner: Runner, config: Config) -> Timed:
     try:
         time_us: object = runner(dict(config))
         if isinstance(time_us, bool) or not isinstance(time_us, numbers.Real):
-            return Outcome(None, f"no time: the measure function returned {shown(time_us)}")
+            return Timed(None, f"no time: the measure function returned {shown(time_us)}")
         if not 0 < float(time_us) < math.inf:
-            return Outcome(None, f"the time is {time_us}; it must be finite and above zero")
-        return Outcome(float(time_us))
+            return Timed(None, f"the time is {time_us}; it must be finite and above zero")
+        return Timed(float(time_us))
     except Exception as error:
         return _failure(error)
 
 
-def outcomes(
+def timings(
     runner: Runner, configs: Iterator[Config], pool: Pool | None, should_stop: Callable[[], bool]
-) -> Iterator[tuple[Config, Outcome]]:
+) -> Iterator[tuple[Config, Timed]]:
     """Results as they end. A config is drawn only when there is a worker free for it."""
     ended: SimpleQueue[Any] = SimpleQueue()
     flying: dict[Any, Config] = {}
@@ -89,28 +78,16 @@ def outcomes(
                 future = pool.submit(attempt, runner, config)
                 flying[future] = config
                 future.add_done_callback(ended.put)
-            elif not flying:
+            elif not flying or pool is None:
                 return
             elif (future := _next_ended(ended)) is not None:
-                yield flying.pop(future), _result(future)
+                yield flying.pop(future), _result(future, pool)
+            else:
+                pool.check()
     finally:
         for future in flying:
-            future.cancel()
-
-
-def without_outages(trials: list[Trial]) -> list[Trial]:
-    """Leaves out the checks, and each run of failures that ended in a failed check: those say
-    nothing about their configs, which may be tried again."""
-    kept: list[Trial] = []
-    run_start = 0
-    for trial in trials:
-        if trial.repeat != CHECK:
-            kept.append(trial)
-        elif trial.time_us is None:
-            del kept[run_start:]
-        if trial.time_us is not None:
-            run_start = len(kept)
-    return kept
+            with suppress(Exception):  # The cluster may be gone.
+                future.cancel()
 
 
 def most_reliable(trials: list[Trial]) -> Config | None:
@@ -128,14 +105,20 @@ def _next_ended(ended: SimpleQueue[Any]) -> Any:
         return None
 
 
-def _result(future: Any) -> Outcome:
+def _result(future: Any, pool: Pool) -> Timed:
     try:
-        outcome: Outcome = future.result()
-    except Exception as error:  # The trial took its worker down.
-        return _failure(error)
-    return outcome
+        timed: Timed = future.result()
+    except Exception as error:
+        if pool.kills_worker(error):
+            return _failure(error)
+        raise WorkersLost(
+            f"the cluster failed: {_failure(error).failure}. "
+            "What had finished is stored; the same command resumes"
+        ) from None
+    return timed
 
 
-def _failure(error: Exception) -> Outcome:
+def _failure(error: BaseException) -> Timed:
     kind = "" if isinstance(error, TiletuneError) else type(error).__name__
-    return Outcome(None, ": ".join(filter(None, [kind, str(error)[:1000]])))
+    text = str(error)[:1000].encode(errors="replace").decode()
+    return Timed(None, ": ".join(filter(None, [kind, text])))

@@ -4,11 +4,10 @@ import os
 import signal
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, closing, nullcontext
 from typing import Any
 
 from tiletune.devices.base import Device
-from tiletune.errors import InputError, TuningError, missing_extra, warn
+from tiletune.errors import TuningError, warn
 from tiletune.tuner.trials import Pool
 
 _LARGEST_CHUNK = 16
@@ -56,18 +55,6 @@ class LocalWorkers(Workers):
 
     def close(self) -> None:
         self._executor.shutdown(cancel_futures=True)
-
-
-def open_workers(jobs: int = 1, cluster: str | None = None) -> AbstractContextManager[Workers]:
-    if not cluster:
-        return closing(LocalWorkers(jobs)) if jobs > 1 else nullcontext(Workers())
-    if jobs > 1:
-        raise InputError("give --jobs or --cluster, not both")
-    try:
-        from tiletune.tuner.cluster import Cluster
-    except ImportError:
-        raise missing_extra("--cluster", "cluster") from None
-    return closing(Cluster(cluster))
 
 
 def chunk_size(items: int, workers: int) -> int:

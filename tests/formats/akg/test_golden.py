@@ -54,8 +54,10 @@ def test_tiling_info(run, shared, tmp_path):
 
 def test_attributes_on_the_polyhedral_path(run, shared, tmp_path):
     for number, case in enumerate(cases(shared, "lookup")):
-        options = ["--db", f"{number}.db", "--device", "ascend910a"]
-        run("seed", given(case, "repository", shared, tmp_path), *options)
+        repository = given(case, "repository", shared, tmp_path)
+        device = "cpu" if "bind_" in repository.read_text() else "ascend910a"
+        options = ["--db", f"{number}.db", "--device", device]
+        run("seed", repository, *options)
         (row,) = run("query", given(case, "desc", shared, tmp_path), *options, "--json").rows
         assert typed(row["akg_attrs"]) == typed(case["expected"]), case["name"]
 
@@ -72,5 +74,7 @@ def test_attributes_on_the_polyhedral_path(run, shared, tmp_path):
 )
 def test_real_repositories_come_back_unchanged(run, shared, name):
     path = shared / "akg/data/repository" / name
-    run("seed", path)
-    assert typed(run("export", "--format", "akg").rows) == typed(json.loads(path.read_text()))
+    env = {"TILETUNE_DEVICE": "cpu"} if "bind_" in path.read_text() else {}
+    run("seed", path, env=env)
+    exported = run("export", "--format", "akg", env=env).rows
+    assert typed(exported) == typed(json.loads(path.read_text()))

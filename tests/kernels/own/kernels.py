@@ -1,5 +1,5 @@
 from tiletune.devices.base import NamedDevice
-from tiletune.kernels.own import load_kernel
+from tiletune.kernels.own.declaration import load_kernel
 from tiletune.kernels.space import Space
 
 DEVICE = NamedDevice("a100")

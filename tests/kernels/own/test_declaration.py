@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from tests.kernels.own.kernels import DEVICE, declared
 from tiletune.errors import InputError
-from tiletune.kernels.own import load_kernel
+from tiletune.kernels.own.declaration import load_kernel
 from tiletune.kernels.space import Space
 
 X = "[parameters]\nx = [1, 2]\n"
@@ -60,7 +60,6 @@ def test_a_file_saved_on_windows_with_capitals(tmp_path):
         (X + "[derived]\na = 'b'\nb = 'x'", r"derived\.a: unknown name 'b'"),
         (X + "[constraints]\nc = 'x + 1'", "no condition"),
         ("constraints = ['x < 2']\n" + X, "must be a table"),
-        ("sources = ['gone.c']\n" + X, "no file matches 'gone.c'"),
         (X + "[measure]\ncpu = 'make && ./run'", r"measure\.cpu: .*no shell"),
     ],
 )

@@ -105,7 +105,7 @@ def test_the_command_goes_by_name_then_target_then_default(tmp_path):
     text = '[parameters]\nx = [1]\n[measure]\nA100 = "a \'b c\'"\nascend = ["d"]\ndefault = "e"'
     assert declared(tmp_path, text).devices == ("a100", "ascend")
     devices = NamedDevice("a100"), find("ascend910b2"), NamedDevice("h100")
-    commands = [space_of(tmp_path, text, device).measure_command() for device in devices]
+    commands = [declared(tmp_path, text).recipe(device).measure for device in devices]
     assert commands == [("a", "b c"), ("d",), ("e",)]
 
 
@@ -113,7 +113,7 @@ def test_sources_and_command_make_measurements_stale_but_value_lists_do_not(tmp_
     def built_with(source="int a;", values="[1]", command="make"):
         (tmp_path / "k.c").write_text(source)
         text = f'sources = ["*.c"]\n[parameters]\nx = {values}\n[measure]\ndefault = "{command}"'
-        return space_of(tmp_path, text).built_with()
+        return str(declared(tmp_path, text).recipe(NamedDevice("a100")).made_with())
 
     assert built_with() == built_with(values="[1, 2]")
     assert len({built_with(), built_with(source="int b;"), built_with(command="make fast")}) == 3

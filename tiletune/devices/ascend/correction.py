@@ -2,18 +2,24 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tiletune import bounds
+from tiletune import bounds, typed
 from tiletune.errors import InputError, shown
 
 MAX_POINTS = 1024
 REACH_DOUBLINGS = 4.0  # the factor starts to fade at half this distance from the nearest point
 _LIKENESS_DOUBLINGS = 3.0
 _LARGEST_FACTOR = 10.0
+
+
+class _Table(NamedTuple):
+    kernel: str
+    family: str
+    points: list[Any]
 
 
 class Correction:
@@ -30,10 +36,9 @@ class Correction:
     @classmethod
     def from_table(cls, table: object) -> "Correction":
         """From a `[[corrections]]` table of a device file."""
-        kinds = {"kernel": str, "family": str, "points": list}
-        if not isinstance(table, dict) or {n: type(v) for n, v in table.items()} != kinds:
-            raise InputError("each needs kernel and family as text, points as a list, and no more")
-        points = table["points"]
+        if not isinstance(table, dict):
+            raise InputError("each needs kernel and family as text, and points as a list")
+        kernel, family, points = typed.read_fields(_Table, table, strict=True)
         if not 0 < len(points) <= MAX_POINTS:
             raise InputError(f"has {len(points)} points; 1 to {MAX_POINTS} are allowed")
         for point in points:
@@ -41,7 +46,7 @@ class Correction:
                 raise InputError(
                     f"the point {shown(point)} is not sizes and then a weight, as long as the first"
                 )
-        return cls(table["kernel"], table["family"], points)
+        return cls(kernel, family, points)
 
     def factor(self, sizes: Sequence[int]) -> float:
         log_sizes, weights = self._arrays

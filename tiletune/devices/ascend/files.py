@@ -6,8 +6,9 @@ import re
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
+from tiletune import typed
 from tiletune.devices.ascend.chip import AscendChip
 from tiletune.devices.ascend.correction import Correction
 from tiletune.errors import InputError, shown, unknown
@@ -138,21 +139,11 @@ def _checked(name: str, kind: Any, base: Any, value: Any) -> Any:
     if name == "corrections":
         with blamed_on("[[corrections]]"):
             return tuple(map(Correction.from_table, value if isinstance(value, list) else [None]))
-    if kind is str and isinstance(value, str):
-        return value.strip().lower()
-    if kind is bool and isinstance(value, bool):
-        return value
-    low, high = allowed_range(name)
-    is_number = kind in (int, float) and type(value) in (int, float)
-    if is_number and low <= value <= high and kind(value) == value:
-        return kind(value)
-    allowed = {
-        str: "text",
-        bool: "true or false",
-        int: f"a whole number from {low} to {high:.0f}",
-        float: f"a number from {low} to {high:.0f}",
-    }
-    raise InputError(f"{name} is {shown(value)}; it must be {allowed.get(kind, 'a table')}")
+    if kind in (int, float):
+        whole = int(value) if isinstance(value, float) and value.is_integer() else value
+        return kind(typed.read(name, Annotated[kind, typed.Between(*allowed_range(name))], whole))
+    checked = typed.read(name, kind if kind in (str, bool) else dict[str, Any], value)
+    return checked.strip().lower() if kind is str else checked
 
 
 def _lower(values: Mapping[str, Any]) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from tiletune.errors import InputError, shown
 from tiletune.files import read_json
 from tiletune.formats.akg.description import Description, Tensor, Untunable, parse_description
 from tiletune.formats.akg.key import description_key
+from tiletune.formats.alias import Alias
 from tiletune.formats.ranges import parse_range
 from tiletune.formats.request import RangePoint, Request
 from tiletune.kernels import fields
@@ -53,15 +54,17 @@ def description_requests(
         return [_request(description, source, context)]
     is_range = ".." in size
     return [
-        _request(_bound(description, one), source, context)._replace(
-            size=one, point=RangePoint(f"{source} size={size}", "size", one) if is_range else None
+        _request(_bound(description, one), source, context, one)._replace(
+            point=RangePoint(f"{source} size={size}", "size", one) if is_range else None
         )
         for one in (parse_range(size) if is_range else map(fields.size, size.split(",")))
     ]
 
 
-def _request(description: Description, source: str, context: int | None) -> Request:
-    request = Request(None, source, description_key(description), description)
+def _request(
+    description: Description, source: str, context: int | None, size: int | None = None
+) -> Request:
+    request = Request(None, source, Alias(description_key(description), description, size))
     try:
         return request._replace(workload=_workload(description, context))
     except Untunable as reason:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from tiletune.errors import InputError, shown
 from tiletune.formats.akg.key import Key
@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 
 Tree = dict[str, Any]
 
+_GPU_BINDINGS = ("bind_block", "bind_thread")
+
 
 class Entry(NamedTuple):
     """A leaf, or whatever else the file holds higher up, such as a compute key's metadata."""
@@ -19,6 +21,15 @@ class Entry(NamedTuple):
     place: tuple[str, ...]
     """One to three keys."""
     value: Any
+
+
+class Seeded(NamedTuple):
+    """A piece of an AKG repository file, as it is stored for a device."""
+
+    device: str
+    entry: Entry
+    akg_path: Literal["library", "polyhedral"] | None = None
+    """Where the user said which."""
 
 
 def entries(tree: object) -> Iterator[Entry]:
@@ -38,6 +49,11 @@ def entries(tree: object) -> Iterator[Entry]:
                 yield Entry((compute, shape), leaves)
             else:
                 yield from (Entry((compute, shape, dtype), leaf) for dtype, leaf in leaves.items())
+
+
+def is_for_gpu(entry: Entry) -> bool:
+    places = (entry.value, _object({"leaf": entry.value}, "leaf", "metadata", "attrs"))
+    return any(isinstance(one, dict) and one.keys() & set(_GPU_BINDINGS) for one in places)
 
 
 def assemble(parts: Iterable[Entry]) -> Tree:
@@ -82,7 +98,7 @@ def taken_by_akg(tree: Tree, key: Key, description: "Description") -> dict[str, 
     any_shape = description.process != "aicore" and "BatchMatMul" in names
     if any_shape:
         key = key._replace(shape="any_shape")
-    bindings = ("bind_block", "bind_thread") if description.process == "cuda" else ()
+    bindings = _GPU_BINDINGS if description.process == "cuda" else ()
     attrs = polyhedral_attrs(tree, key, ("dim", *bindings))
     if any_shape and _object(tree, *key, "metadata", "attrs"):
         defaults = _batch_defaults(description.outputs[0].shape)

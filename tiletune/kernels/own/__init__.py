@@ -1,6 +1,1 @@
-"""Users' own kernels, declared in TOML."""
-
-from tiletune.kernels.own.declaration import load_kernel
-from tiletune.kernels.own.kernel import OwnKernel
-
-__all__ = ["OwnKernel", "load_kernel"]
+"""Users' own kernels, declared in TOML or in Python."""

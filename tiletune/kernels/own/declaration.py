@@ -1,35 +1,25 @@
-"""Reading a kernel's TOML file."""
+"""Reading a kernel's declaration: a TOML file, or the same tables from Python."""
 
-import glob
 import keyword
 import math
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, NamedTuple
 
-from tiletune import bounds, kernels
+from tiletune import bounds, kernels, typed
 from tiletune.devices import command
 from tiletune.errors import InputError, shown, unknown
 from tiletune.files import blamed_on, read_toml
 from tiletune.kernels import fields
+from tiletune.kernels.configs import Config, key_of
 from tiletune.kernels.fields import Field, Value
 from tiletune.kernels.own import expression, scalars
 from tiletune.kernels.own.expression import Expression
 from tiletune.kernels.own.kernel import OwnKernel, Parameter
 
-_SECTIONS = (
-    "name",
-    "about",
-    "sources",
-    "fields",
-    "parameters",
-    "derived",
-    "constraints",
-    "measure",
-)
-_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,63}")
+_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,63}")
 _KERNEL_NAME = re.compile(r"[a-z][a-z0-9_-]{0,63}")
 # Placeholders, keys of the plan file, and constants in expressions.
 _RESERVED = ("header", "plan", "kernel", "workload", "device", "config", "true", "false")
@@ -37,32 +27,93 @@ _MOST_PARAMETERS = 32  # Each is an axis of one NumPy array.
 _MOST_ENTRIES = 256  # in any other table
 
 
+_Table = Annotated[
+    dict[str, Any],
+    typed.Rule(
+        f"a table of up to {_MOST_ENTRIES} name = value lines", lambda t: len(t) <= _MOST_ENTRIES
+    ),
+]
+_Word = Annotated[str, typed.Rule("text", lambda text: "\0" not in text)]
+_Number = Annotated[int, typed.Between(1 - expression.EXACT, expression.EXACT - 1)]
+_Configs = list[dict[str, bool | _Number | float | str | None]]
+
+
+class _Sections(NamedTuple):
+    name: Any = None
+    about: _Word = ""
+    sources: _Word | list[_Word] = []
+    variables: list[_Word] = []
+    fields: _Table = {}
+    parameters: _Table = {}
+    configs: _Configs | None = None
+    derived: _Table = {}
+    constraints: _Table = {}
+    measure: _Table = {}
+
+
 def load_kernel(path: Path) -> OwnKernel:
     """Raises `InputError` with the file, the key and what is allowed."""
     document = read_toml(path)
     with blamed_on(path):
-        top = _keys(document, _SECTIONS)
-        own_fields = _each(top, "fields", _field)
-        declared = _each(top, "parameters", lambda name, value: _parameter(value))
-        _check_size(declared)
-        _check_names([*own_fields, *declared, *_table(top.get("derived", {}), "derived")])
-        kinds = {name: kind for name, (_, kind) in own_fields.items()}
-        kinds |= {name: type(one.values[0]) for name, one in declared.items()}
-        derived = _each(top, "derived", partial(_derived, kinds))
-        folder = path.absolute().parent
-        about = {name: one.about for name, one in declared.items()}
-        return OwnKernel(
-            name=_kernel_name(top.get("name")),
-            about=scalars.text(top.get("about", "")),
-            fields=tuple(field for field, _ in own_fields.values()),
-            parameters={"any device": about},
-            declared=declared,
-            derived=derived,
-            constraints=_each(top, "constraints", lambda name, text: _constraint(text, kinds)),
-            commands=_lower_case(_each(top, "measure", lambda name, value: _command(value))),
-            folder=folder,
-            sources=_sources(top.get("sources", []), folder),
-        )
+        return declare(document, path.absolute().parent, in_python=False)
+
+
+def declare(document: Mapping[str, Any], folder: Path, in_python: bool) -> OwnKernel:
+    top = typed.read_fields(_Sections, _lower_case(document), strict=True)
+    own_fields = _each("fields", top.fields, _field)
+    listed = () if top.configs is None else _listed(top.configs, top.parameters)
+    declared = _parameters_of(listed) if listed else _parameters(top.parameters)
+    _check_names([*own_fields, *declared, *top.derived])
+    kinds = {name: kind for name, (_, kind) in own_fields.items()}
+    for name, parameter in declared.items():  # An expression cannot name one of mixed types.
+        types = set(map(type, parameter.values))
+        if types == {int, float} or (len(types) == 1 and types != {type(None)}):
+            kinds[name] = float if float in types else types.pop()
+    derived = _each("derived", top.derived, partial(_derived, kinds))
+    return OwnKernel(
+        name=_kernel_name(top.name),
+        about=top.about,
+        fields=tuple(field for field, _ in own_fields.values()),
+        parameters={"any device": {name: one.about for name, one in declared.items()}},
+        declared=declared,
+        derived=derived,
+        constraints=_each("constraints", top.constraints, lambda _, text: _constraint(text, kinds)),
+        commands=_lower_case(_each("measure", top.measure, lambda _, value: _command(value))),
+        folder=folder,
+        sources=(top.sources,) if isinstance(top.sources, str) else tuple(top.sources),
+        variables=tuple(top.variables),
+        listed=listed,
+        in_python=in_python,
+    )
+
+
+def _listed(configs: _Configs, parameters: Mapping[str, Any]) -> tuple[Config, ...]:
+    """Without repeats, and each in the order of the first."""
+    if parameters:
+        raise InputError("give either configs or parameters, not both")
+    if not 1 <= len(configs) <= scalars.MOST_VALUES or not configs[0]:
+        raise InputError(f"configs: give 1 to {scalars.MOST_VALUES}, each with a parameter or more")
+    names = list(configs[0])
+    for position, config in enumerate(configs):
+        if config.keys() != set(names):
+            raise InputError(
+                f"configs[{position}] has {', '.join(config) or 'nothing'}, and configs[0] has "
+                f"{', '.join(names)}. Give each the same names, with None where one does not apply"
+            )
+    return tuple({key_of(c): {name: c[name] for name in names} for c in configs}.values())
+
+
+def _parameters_of(configs: Sequence[Config]) -> dict[str, Parameter]:
+    values = {name: tuple(dict.fromkeys(c[name] for c in configs)) for name in configs[0]}
+    return {
+        name: Parameter(seen, None, f"one of {shown(list(seen))}") for name, seen in values.items()
+    }
+
+
+def _parameters(table: Mapping[str, Any]) -> dict[str, Parameter]:
+    declared = _each("parameters", table, lambda _, value: _parameter(value))
+    _check_size(declared)
+    return declared
 
 
 def _field(name: str, declaration: object) -> tuple[Field, type]:
@@ -129,19 +180,6 @@ def _command(value: object) -> tuple[str, ...]:
     return tuple(command.split(scalars.text(value)))
 
 
-def _sources(patterns: object, folder: Path) -> tuple[str, ...]:
-    found: set[str] = set()
-    with blamed_on("sources"):
-        for pattern in map(scalars.text, patterns if isinstance(patterns, list) else [patterns]):
-            # Path.glob takes no absolute pattern.
-            names = glob.glob(pattern, root_dir=folder, recursive=True)  # noqa: PTH207
-            files = {name for name in names if (folder / name).is_file()}
-            if not files:
-                raise InputError(f"no file matches {shown(pattern)} in {folder}")
-            found |= files
-    return tuple(sorted(found))
-
-
 def _kernel_name(value: object) -> str:
     name = value.strip().lower() if isinstance(value, str) else ""
     if not _KERNEL_NAME.fullmatch(name):
@@ -174,20 +212,14 @@ def _check_names(names: Iterable[str]) -> None:
         seen.add(name.lower())
 
 
-def _each(top: Mapping[str, Any], section: str, read: Callable[[str, Any], Any]) -> dict[str, Any]:
+def _each(
+    section: str, table: Mapping[str, Any], read: Callable[[str, Any], Any]
+) -> dict[str, Any]:
     entries = {}
-    for name, value in _table(top.get(section, {}), section).items():
+    for name, value in table.items():
         with blamed_on(f"{section}.{name}"):
             entries[name] = read(name, value)
     return entries
-
-
-def _table(value: object, section: str) -> dict[str, Any]:
-    if not isinstance(value, dict) or len(value) > _MOST_ENTRIES:
-        raise InputError(
-            f"{section} must be a table, [{section}], of up to {_MOST_ENTRIES} name = value lines"
-        )
-    return value
 
 
 def _keys(table: Mapping[str, Any], allowed: tuple[str, ...]) -> dict[str, Any]:

@@ -1,22 +1,23 @@
-"""A user's kernel, as its TOML file declares it."""
+"""A user's kernel, as it was declared."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tiletune.devices.base import Device
 from tiletune.kernels.base import Kernel, Workload
+from tiletune.kernels.configs import Config
 from tiletune.kernels.fields import Field
 from tiletune.kernels.own.expression import Expression
 from tiletune.kernels.own.scalars import Scalar
+from tiletune.kernels.recipe import Recipe
 
 ANY_DEVICE = "default"
 
 
 class Parameter(NamedTuple):
-    values: tuple[Scalar, ...]
-    """All of one type."""
+    values: tuple[Any, ...]
     default: Scalar | None
     about: str
 
@@ -33,16 +34,28 @@ class OwnKernel(Kernel):
     commands: Mapping[str, tuple[str, ...]]
     folder: Path
     sources: tuple[str, ...]
-    """Files, relative to the folder."""
+    variables: tuple[str, ...]
+    listed: tuple[Config, ...]
+    """The configs, where they were given one by one."""
+    in_python: bool
+
+    is_own = True
 
     @property
     def devices(self) -> tuple[str, ...]:
         """The names that have a measure command of their own."""
         return tuple(name for name in self.commands if name != ANY_DEVICE)
 
-    def space_module(self, workload: Workload, device: Device) -> str:
-        return "space"
+    def knows_device(self, name: str) -> bool:
+        return self.in_python or name in self.devices
 
-    def command_for(self, device: Device) -> tuple[str, ...] | None:
+    def space_module(self, workload: Workload, device: Device) -> str:
+        return "listed" if self.listed else "space"
+
+    def recipe(self, device: Device) -> Recipe:
         names = (device.name.lower(), device.target, ANY_DEVICE)
-        return next((self.commands[name] for name in names if name in self.commands), None)
+        measure = next((self.commands[name] for name in names if name in self.commands), None)
+        derived = {name: expression.text for name, expression in self.derived.items()}
+        return Recipe(
+            measure, self.folder, self.sources, self.variables, tuple(self.declared), derived
+        )

@@ -48,7 +48,8 @@ def text(value: object) -> str:
 
 
 def one_of(choices: tuple[Scalar, ...], value: object) -> Scalar:
-    parsed = _PARSERS[type(choices[0])](value)
+    is_mixed = len(set(map(type, choices))) > 1 or choices[0] is None
+    parsed = str(value) if is_mixed else _PARSERS[type(choices[0])](value)
     alike = [one for one in choices if fields.text(one).lower() == fields.text(parsed).lower()]
     if not alike:
         raise InputError(f"{shown(value)} is not among {shown(list(choices))}")

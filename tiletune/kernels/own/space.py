@@ -1,10 +1,8 @@
 """The configs of a user's kernel: every combination of values that meets the constraints."""
 
-import hashlib
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
-from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
@@ -43,14 +41,24 @@ class OwnSpace(Space):
         ]
         return [*declared, *self._limits_on_columns(c)]
 
+    @property
+    def fits_any_size(self) -> bool:  # type: ignore[override]
+        formulas = *self.kernel.constraints.values(), *self.kernel.derived.values()
+        named = {name.text for formula in formulas for name in formula.names()}
+        return named.isdisjoint(self.workload.size_fields)
+
     def candidates(self) -> Columns:
         return grid(**self._axes)
 
     def configs(self) -> Columns:
-        allowed = self._allowed
+        allowed = self._allowed()
         return {name: np.broadcast_to(axis, allowed.shape)[allowed] for name, axis in self._mesh()}
 
     def default(self) -> Config:
+        return dict(self._default)
+
+    @cached_property
+    def _default(self) -> Config:
         """The declared one, or else the first legal config that differs least from it."""
         declared = self.kernel.declared
         wish = {
@@ -59,9 +67,10 @@ class OwnSpace(Space):
         refusal = self.refusal(wish)
         if refusal is None:
             return wish
-        if not self._allowed.any():
+        allowed = self._allowed()
+        if not allowed.any():
             raise InputError(f"no config meets the constraints. {refusal}")
-        steps = np.where(self._allowed, np.int32(0), np.int32(2**30))
+        steps = np.where(allowed, np.int32(0), np.int32(2**30))
         for p, index in zip(declared.values(), np.ix_(*map(range, steps.shape)), strict=True):
             if p.default is not None:
                 steps += np.abs(index - p.values.index(p.default))
@@ -75,24 +84,7 @@ class OwnSpace(Space):
             for name, expression in self.kernel.derived.items()
         }
 
-    def measure_command(self) -> Sequence[str] | None:
-        return self.kernel.command_for(self.device)
-
-    def measure_folder(self) -> Path:
-        return self.kernel.folder
-
-    def built_with(self) -> str:
-        """All that shapes one config's build. Value lists and constraints do not, so a widened
-        space keeps its trials."""
-        recipe = [
-            self.measure_command(),
-            sorted(self.parameters),
-            sorted((name, expression.text) for name, expression in self.kernel.derived.items()),
-            [(name, _file_digest(self.kernel.folder / name)) for name in self.kernel.sources],
-        ]
-        return f"sources {hashlib.sha256(ascii(recipe).encode()).hexdigest()[:16]}"
-
-    @cached_property
+    @property
     def _axes(self) -> dict[str, NDArray[Any]]:
         return {
             name: np.array(p.values, dtype=object if isinstance(p.values[0], str) else None)
@@ -105,8 +97,8 @@ class OwnSpace(Space):
         axes = np.meshgrid(*self._axes.values(), indexing="ij", sparse=True)
         return zip(self._axes, axes, strict=True)
 
-    @cached_property
     def _allowed(self) -> NDArray[np.bool_]:
+        """Never kept: a range holds thousands of spaces, and this takes megabytes."""
         allowed = np.ones([len(axis) for axis in self._axes.values()], dtype=bool)
         self._fill(allowed, dict(self._mesh()))
         return allowed
@@ -183,14 +175,6 @@ def _plain(expression: Expression, value: Any) -> Any:
     if expression.kind is int and not float(value).is_integer():
         return float(value)
     return expression.kind(value)
-
-
-def _file_digest(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-    except OSError as error:
-        raise InputError(f"{path}: cannot read it: {error.strerror}") from None
 
 
 SPACE = OwnSpace

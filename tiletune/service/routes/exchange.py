@@ -1,16 +1,23 @@
 """Seeding and exporting."""
 
+from enum import StrEnum
 from typing import Annotated, Any, Literal
 
 from fastapi import Body, FastAPI, Query, Response
 
+from tiletune import exchange
+from tiletune.exchange import seeding
+from tiletune.exchange.base import Input, Options
 from tiletune.files import check_nesting
-from tiletune.repository import archive, seeding
-from tiletune.repository.akg_export import AkgExport
-from tiletune.repository.spreadsheet import records_csv
+from tiletune.repository import mapping
+from tiletune.repository.interface import Offer
+from tiletune.repository.rules.failures import without_trials
 from tiletune.service import models
-from tiletune.service.routes import JSON
+from tiletune.service.routes import json_response
 from tiletune.service.state import Service
+
+_SENT = {name: one for name, one in exchange.FORMATS.items() if one.media_type}
+Format = StrEnum("Format", list(_SENT))  # type: ignore[misc]
 
 
 def add_routes(app: FastAPI, service: Service) -> None:
@@ -21,34 +28,46 @@ def add_routes(app: FastAPI, service: Service) -> None:
         body: Annotated[dict[str, Any], Body(description="An AKG repository, or a JSON export.")],
         device: Annotated[models.Name | None, Query(description="Of AKG's entries.")] = None,
         akg_path: Literal["library", "polyhedral"] | None = None,
-    ) -> dict[str, int]:
+        terms: Annotated[Offer, Query(description="`replace` takes their pins.")] = "merge",
+        dry_run: bool = False,
+    ) -> dict[str, Any]:
         """All or nothing. A record takes the place of a stored one only if it wins."""
-        chip = configuration.device(device).name
+        options = Options(configuration.device(device), configuration.spaces(), akg_path)
 
-        def merge() -> dict[str, int]:
+        def merge() -> dict[str, Any]:
             check_nesting(body)
-            contents = seeding.json_contents(body, chip, akg_path)
-            return store.writer().merge(contents, configuration.spaces().wins)._asdict()
+            contents = seeding.read_input(Input.body(body), options)
+            return store.writer().offer(contents, options.spaces, terms, dry_run)._asdict()
 
         return await service.write(merge)
 
     @app.get("/v1/export", tags=["exchange"], responses={200: {"content": {"text/csv": {}}}})
     async def export(
-        kind: Annotated[Literal["json", "akg", "csv"], Query(alias="format")] = "json",
+        kind: Annotated[Format, Query(alias="format")] = Format["json"],
         device: Annotated[
             models.Name | None, Query(description="Else all, or for akg the default device.")
         ] = None,
+        trials: bool = True,
     ) -> Response:
         """The file that `tiletune export` writes."""
 
         def response() -> Response:
-            if kind == "akg":
-                contents = service.contents(configuration.device(device).name)
-                return Response(AkgExport(contents, configuration.spaces()).text(), media_type=JSON)
-            contents = service.contents(configuration.stored_name(device))
-            if kind == "json":
-                return Response(archive.to_text(contents), media_type=JSON)
-            text = records_csv(contents.records).encode(errors="backslashreplace")
-            return Response(text, media_type="text/csv")
+            chip = configuration.device(device if _SENT[kind].one_device else None)
+            only = chip.name if _SENT[kind].one_device else configuration.stored_name(device)
+            contents = service.contents(only)
+            options = Options(chip, configuration.spaces())
+            written = exchange.write(
+                kind, contents if trials else without_trials(contents), options
+            )
+            text = (written.text or "").encode(errors="backslashreplace")
+            return Response(text, media_type=_SENT[kind].media_type)
 
         return await service.read_much(response)
+
+    @app.get("/v1/contents", tags=["exchange"])
+    async def read_contents(device: models.Name | None = None, trials: bool = True) -> Response:
+        """As a JSON export, with times that are not rounded, for tiletune's own client."""
+        only = configuration.stored_name(device)
+        return await service.read_much(
+            lambda: json_response(mapping.to_json(service.contents(only, trials)))
+        )

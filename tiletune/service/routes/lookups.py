@@ -13,12 +13,14 @@ from starlette.requests import ClientDisconnect
 
 from tiletune.errors import InputError
 from tiletune.files import blamed_on
+from tiletune.formats.alias import Alias
 from tiletune.kernels import fields
 from tiletune.kernels.base import canonical_json
 from tiletune.kernels.space import Space
 from tiletune.repository.excerpts import Question, excerpt
-from tiletune.repository.lookup import lookup
-from tiletune.repository.records import Miss, Subject
+from tiletune.repository.http.client import mismatch
+from tiletune.repository.records import FORMAT_VERSION, Miss, Subject
+from tiletune.repository.rules.lookup import lookup
 from tiletune.service import models
 from tiletune.service.routes import JSON, json_response
 from tiletune.service.state import Service
@@ -66,6 +68,8 @@ def add_routes(app: FastAPI, service: Service) -> None:
     @app.post("/v1/excerpts", tags=["lookups"])
     async def read_excerpts(body: models.Questions) -> Response:
         """The stored pieces that decide lookups, for a client that applies the rules itself."""
+        if body.version != FORMAT_VERSION:
+            return json_response({"error": mismatch(FORMAT_VERSION, body.version)}, 426)
         return await service.read(lambda: _excerpts(service, body.questions))
 
     app.router.route_class = APIRoute
@@ -102,5 +106,8 @@ def _notice(service: Service, item: models.Question, question: Question, seeded:
         device = service.configuration.device(item.device)
         work = service.configuration.workload(item.kernel, item.workload)
         space, key = Space.of(work, device), question.akg_key
-        if not seeded or lookup(service.store, space, key, neighbours=False).match != "exact":
+        if (
+            not seeded
+            or lookup(service.store, space, Alias.of(key), neighbours=False).match != "exact"
+        ):
             service.notice(Miss.of(work, device.name, key))

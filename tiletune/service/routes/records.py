@@ -1,5 +1,6 @@
 """Listing and changing records, and the log of misses."""
 
+from functools import partial
 from typing import Annotated, Any
 
 from fastapi import Body, FastAPI, Query, Response
@@ -7,8 +8,9 @@ from fastapi import Body, FastAPI, Query, Response
 from tiletune.errors import InputError
 from tiletune.files import check_nesting
 from tiletune.kernels.base import canonical_json
-from tiletune.repository import archive
-from tiletune.repository.managing import Selection
+from tiletune.repository import mapping
+from tiletune.repository.interface import Offer
+from tiletune.repository.listing import Selection
 from tiletune.repository.records import Contents, Evidence, Subject
 from tiletune.service import misses, models, paging
 from tiletune.service.routes import json_response
@@ -34,12 +36,14 @@ def add_routes(app: FastAPI, service: Service) -> None:
         evidence: Evidence | None = None,
         stale: bool = False,
         pinned: bool = False,
+        layer: models.Name | None = None,
+        model: models.Name | None = None,
         limit: Annotated[int, Query(ge=1, le=1000)] = 100,
         after: Annotated[str | None, Query(description="`next` of the page before.")] = None,
     ) -> Response:
         """The records that match, as `tiletune list --json` prints them."""
         name, fields = paging.read_filter(configuration, kernel, field or [])
-        selection = Selection(name, fields, evidence, stale, pinned)
+        selection = Selection(name, fields, evidence, stale, pinned, layer, model)
         only = configuration.stored_name(device)
         spaces = configuration.spaces()
         return await service.read_much(
@@ -48,13 +52,22 @@ def add_routes(app: FastAPI, service: Service) -> None:
 
     @app.put("/v1/records", tags=["records"])
     async def overwrite_record(body: Archive) -> dict[str, int]:
-        """Stores one record in place of whatever is there, as `tiletune pin` does."""
+        """Stores one record in place of whatever is there. A pin keeps what it covers."""
         contents = await service.read(lambda: _contents(body))
         if len(contents.records) != 1:
             raise InputError(f"give one record, not {len(contents.records)}")
-        (record,) = contents.records
-        await service.write(lambda: store.writer().overwrite(record, contents.akg_keys))
+        terms: Offer = "pin" if contents.records[0].pinned else "overwrite"
+        offered = Contents(contents.records, contents.links)
+        await service.write(lambda: store.writer().offer(offered, configuration.spaces(), terms))
         return {"stored": 1}
+
+    @app.post("/v1/trials", tags=["records"])
+    async def add_trials(body: Archive) -> dict[str, int]:
+        """Appends the runs' trials, as a job that measures on a client does."""
+        runs = (await service.read(lambda: _contents(body))).runs
+        for run in runs:
+            await service.write(partial(store.writer().add_trials, run))
+        return {"stored": sum(len(run.trials) for run in runs)}
 
     @app.post("/v1/forget", tags=["records"])
     async def forget(body: models.Forget) -> dict[str, int]:
@@ -76,7 +89,7 @@ def add_routes(app: FastAPI, service: Service) -> None:
         """The most frequent first, in the format of a JSON export."""
         only = configuration.stored_name(device)
         return await service.read_much(
-            lambda: json_response(archive.to_json(Contents(misses=store.misses(only))))
+            lambda: json_response(mapping.to_json(Contents(misses=store.misses(only))))
         )
 
     @app.post("/v1/misses", tags=["misses"])
@@ -96,4 +109,4 @@ def add_routes(app: FastAPI, service: Service) -> None:
 
 def _contents(body: dict[str, Any]) -> Contents:
     check_nesting(body)
-    return archive.from_json(body)
+    return mapping.from_json(body)

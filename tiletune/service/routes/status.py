@@ -7,9 +7,9 @@ from fastapi import FastAPI, Response
 from fastapi.responses import HTMLResponse, PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST
 
-from tiletune import __version__
 from tiletune.errors import missing_extra
 from tiletune.service.state import Service
+from tiletune.version import __version__
 
 _JOBS_HTML = Path(__file__).with_name("jobs.html")
 _RECORDS_SHOWN = 200  # the charts of each take some milliseconds, at every request

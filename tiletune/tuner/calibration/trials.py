@@ -27,8 +27,8 @@ def trial_timings(runs: Iterable[Run], chip: AscendChip) -> Timings:
         for trial in run.trials:
             if trial.time_us is None:
                 found.skipped["the trial failed"] += 1
-            elif space.refusal(trial.config):
+            elif space.refusal(config := space.completed(trial.config)):
                 found.skipped["the config is not legal on this device"] += 1
             else:
-                found.timings.append(Timing(space.workload, trial.config, trial.time_us))
+                found.timings.append(Timing(space.workload, config, trial.time_us))
     return found

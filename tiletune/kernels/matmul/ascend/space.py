@@ -29,6 +29,7 @@ PARAMETERS = ("m0", "k0", "n0", "swizzlCount", "swizzlDirect")
 
 class PingPongSpace(Space):
     about = "ATB's ping-pong matmul, which AKG's library path calls"
+    fits_any_size = True
 
     def __init__(self, workload: Workload, device: Device) -> None:
         super().__init__(workload, device)

@@ -1,0 +1,159 @@
+"""A dispatch table: a legal config for every size of a range, also between its steps."""
+
+from bisect import bisect_left
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from itertools import groupby, pairwise
+from typing import Any, NamedTuple
+
+from tiletune.builder.order import Order
+from tiletune.builder.segments import Segment, segments
+from tiletune.errors import InputError, warn
+from tiletune.kernels.base import Workload
+from tiletune.kernels.configs import Config, key_of
+from tiletune.kernels.space import Space
+from tiletune.repository.answer import Answer, space_of
+from tiletune.repository.interface import Source
+from tiletune.repository.records import Subject
+
+MOST_SIZES = 65_536
+"""With those between the steps. Each is checked against the limits."""
+
+
+class Table(NamedTuple):
+    label: str
+    field: str
+    answers: Sequence[Answer]
+    max_loss: float
+    entries: Sequence[Segment]
+    """In rising order. Sizes between two entries go to the later one, unless they are unserved."""
+    unserved: Sequence[tuple[int, int]]
+    """The first and last of sizes inside the range for which no config is known to be legal."""
+    plans: Mapping[int, Mapping[str, Any]]
+    """By size, for those that were checked."""
+    varying: Sequence[str]
+    """The values of a plan that differ among the sizes of an entry."""
+
+    @property
+    def evidence(self) -> list[str]:
+        return sorted({str(one.time_evidence) for one in self.answers if one.time_evidence})
+
+    @property
+    def untuned(self) -> int:
+        return sum(answer.match != "exact" for answer in self.answers)
+
+    def plan_of(self, entry: Segment) -> dict[str, Any]:
+        """The values that hold for all of its sizes."""
+        return {n: value for n, value in self.plans[entry.last].items() if n not in self.varying}
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "kernel": self.answers[0].workload.kernel,
+            "range": self.label,
+            "field": self.field,
+            "device": self.answers[0].device,
+            "max_loss": self.max_loss,
+            "loss_evidence": self.evidence,
+            "untuned_sizes": self.untuned,
+            "entries": [entry._asdict() | {"plan": self.plan_of(entry)} for entry in self.entries],
+            "unserved": list(self.unserved),
+        }
+
+
+def range_table(order: Order) -> Table:
+    points = [request.point for request, _ in order.answered if request.point]
+    if len(points) < len(order.answered) or len({point.label for point in points}) > 1:
+        raise InputError(
+            "a dispatch table is built for one range, with no other workload beside it"
+        )
+    by_size = {
+        point.size: answer for point, (_, answer) in zip(points, order.answered, strict=True)
+    }
+    return dispatch_table(order.source, points[0].label, points[0].field, by_size, order.max_loss)
+
+
+def dispatch_table(
+    source: Source, label: str, field: str, by_size: Mapping[int, Answer], max_loss: float
+) -> Table:
+    """`by_size` holds the answers at the steps, in rising order."""
+    reader, steps = source.reader(), list(by_size)
+    found = segments(
+        by_size, max_loss, lambda one: reader.runs(Subject.of(one.workload, one.device))
+    )
+    is_checked = steps[-1] - steps[0] < MOST_SIZES
+    sizes = range(steps[0], steps[-1] + 1) if is_checked else steps
+    served = {size: (config, plan) for size, config, plan in _served(sizes, by_size, found)}
+    unserved = [] if is_checked else _beyond_checking(label, by_size)
+    if is_checked:
+        gaps = (list(run) for is_in, run in groupby(sizes, served.__contains__) if not is_in)
+        unserved = [(gap[0], gap[-1]) for gap in gaps]
+    entries = list(_entries(found, served, by_size))
+    plans = {size: plan for size, (_, plan) in served.items()}
+    varying = _varying(entries, plans)
+    if not is_checked and not unserved:  # Nothing shows that a value holds between the steps.
+        varying = [name for name in plans[steps[-1]] if name not in entries[-1].config]
+    return Table(label, field, list(by_size.values()), max_loss, entries, unserved, plans, varying)
+
+
+def _served(
+    sizes: Sequence[int], by_size: Mapping[int, Answer], found: Sequence[Segment]
+) -> Iterator[tuple[int, Config, dict[str, Any]]]:
+    """A size between two steps takes the config of the next if that is legal, else another."""
+    steps, lasts = list(by_size), [segment.last for segment in found]
+    spares = list({key_of(segment.config): segment.config for segment in found}.values())
+    previous: list[Config] = []
+    for size in sizes:
+        at, wish = bisect_left(steps, size), found[bisect_left(lasts, size)].config
+        if steps[at] == size:
+            yield size, wish, space_of(by_size[size]).plan(wish)
+            continue
+        with suppress(InputError):  # There is no such workload, or no config fits it.
+            work = _between(
+                *((one, by_size[one].workload) for one in steps[at - 1 : at + 1]), size=size
+            )
+            space = Space.of(work, space_of(by_size[steps[at]]).device)
+            legal = (one for one in (wish, *previous, *spares) if space.refusal(one) is None)
+            config = next(legal, None) or space.default()
+            previous = previous if config is wish else [config]
+            yield size, config, space.plan(config)
+
+
+def _between(*ends: tuple[int, Workload], size: int) -> Workload:
+    """Every field follows the size in a straight line, as it does from step to step."""
+    (low, below), (high, above) = ends
+
+    def value(a: Any, b: Any) -> Any:
+        if isinstance(a, tuple) and isinstance(b, tuple) and len(a) == len(b):
+            return tuple(map(value, a, b))
+        return a + (b - a) * (size - low) // (high - low) if type(a) is type(b) is int else b
+
+    return above.replace(**{n: value(below.fields.get(n), v) for n, v in above.fields.items()})
+
+
+def _entries(
+    found: Sequence[Segment], served: Mapping[int, tuple[Config, Any]], steps: Mapping[int, Answer]
+) -> Iterator[Segment]:
+    """A segment stays whole unless a size between its steps needs another config."""
+    lasts = [segment.last for segment in found]
+    for (at, _), run in groupby(served, lambda s: (bisect_left(lasts, s), key_of(served[s][0]))):
+        sizes = list(run)
+        own = [size for size in sizes if size in steps]
+        config, loss = served[sizes[0]][0], found[at].worst_loss if own else None
+        is_whole = own and own[0] == found[at].first and sizes[-1] == found[at].last
+        yield Segment(own[0] if is_whole else sizes[0], sizes[-1], config, loss)
+
+
+def _varying(entries: Sequence[Segment], plans: Mapping[int, Mapping[str, Any]]) -> list[str]:
+    lasts = [entry.last for entry in entries]
+    names: dict[str, None] = {}
+    for size, plan in plans.items():
+        last = plans[lasts[bisect_left(lasts, size)]]
+        names.update((name, None) for name, value in plan.items() if value != last.get(name))
+    return [name for name in dict.fromkeys([*plans[lasts[-1]], *names]) if name in names]
+
+
+def _beyond_checking(label: str, by_size: Mapping[int, Answer]) -> list[tuple[int, int]]:
+    if all(space_of(answer).fits_any_size for answer in by_size.values()):
+        return []
+    warn(f"{label} spans over {MOST_SIZES} sizes, too many to check, so only its steps are served")
+    return [(a + 1, b - 1) for a, b in pairwise(by_size) if b - a > 1]

@@ -1,0 +1,38 @@
+"""An answer as a function that can be called."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from tiletune.errors import InputError
+from tiletune.repository.answer import Answer, space_of
+
+
+@dataclass(frozen=True)
+class Build(Answer):
+    """An answer that can be called, where the device is this machine's CPU."""
+
+    _function: Callable[..., Any] | None = field(default=None, repr=False, compare=False)
+
+    def __call__(self, *arrays: Any, **named: Any) -> Any:
+        return self._kernel()(*arrays, **named)
+
+    def pack(self, weights: Any) -> Any:
+        """A matmul's constant B, packed once. Pass the result in its place."""
+        pack = getattr(self._kernel(), "pack", None)
+        if pack is None:
+            raise InputError(f"{self.workload.kernel} has no weights to pack")
+        return pack(weights)
+
+    def _kernel(self) -> Callable[..., Any]:
+        if self._function is None:
+            raise InputError(
+                f"{self.workload.kernel} on {self.device} cannot run in this process. Use its "
+                ".plan, or build a built-in kernel for device='cpu'"
+            )
+        return self._function
+
+
+def build(answer: Answer) -> Build:
+    code = space_of(answer).code
+    return Build(**vars(answer), _function=code.function(answer.config) if code else None)

@@ -1,0 +1,58 @@
+"""`tiletune check`."""
+
+from typing import Annotated
+
+import typer
+
+from tiletune import querying
+from tiletune.cli import common
+from tiletune.cli.common import AsJson, Db, DeviceName, Measure, Timeout, Workloads
+from tiletune.cli.model_options import ModelOptions, with_model_options
+from tiletune.errors import InputError, plural
+from tiletune.report.text import wrapped
+from tiletune.tuner.checking import checked
+from tiletune.tuner.settings import DEFAULT_TIMEOUT_S, Settings
+
+
+@with_model_options
+def check_command(
+    workloads: Workloads,
+    remeasure: Annotated[
+        bool,
+        typer.Option(
+            "--remeasure",
+            help="Also fail if a config is now slower than its record or the default.",
+        ),
+    ] = False,
+    measure: Measure = None,
+    timeout: Timeout = DEFAULT_TIMEOUT_S,
+    device: DeviceName = None,
+    db: Db = None,
+    as_json: AsJson = False,
+    *,
+    model: ModelOptions,
+) -> None:
+    """Exit with 1 unless each workload has a current, exact record.
+
+    \b
+    Example:
+      tiletune check shapes.csv --db tilings.json
+    """
+    if measure is not None and not remeasure:
+        raise InputError("--measure is for --remeasure; give both")
+    settings = Settings(measure=measure, timeout_s=timeout) if remeasure else None
+    target, store = common.read_target(workloads, device, db, model), common.store_at(db)
+    found, reader = querying.answer_all(store, target.placed, exact=True), store.reader()
+    outcomes = [checked(reader, outcome, settings) for outcome in found]
+    passed = [outcome for outcome in outcomes if outcome.status != "failed"]
+    if as_json:
+        common.print_json([outcome.as_json() for outcome in outcomes])
+    else:
+        for outcome in passed if remeasure else ():
+            print(wrapped(f"{outcome.request.label}: {outcome.reason}", rest="    "))
+        failed = len(outcomes) - len(passed)
+        print(
+            f"{plural(len(outcomes), 'workload')}: {len(passed)} passed, {failed} failed",
+            flush=True,
+        )
+    common.finish(outcomes)

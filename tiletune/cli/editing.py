@@ -1,0 +1,100 @@
+"""`tiletune forget` and `tiletune pin`."""
+
+from typing import Annotated
+
+import typer
+
+from tiletune import environment, querying
+from tiletune.cli import common
+from tiletune.cli.common import ConfigText, Db, DeviceName, MaybeWorkloads, Workloads
+from tiletune.cli.model_options import ModelOptions, with_model_options
+from tiletune.errors import InputError, plural
+from tiletune.files import blamed_on
+from tiletune.report.text import outcome_block
+from tiletune.repository.answer import space_of
+from tiletune.repository.filing import pin_record, refile
+from tiletune.repository.records import Contents, KeyLink, Subject
+from tiletune.repository.rules.lookup import held_for, subjects
+from tiletune.repository.spaces import Spaces
+
+
+@with_model_options
+def forget_command(
+    workloads: MaybeWorkloads = None,
+    seeded: Annotated[
+        bool, typer.Option("--seeded", help="Drop the device's seeded AKG entries.")
+    ] = False,
+    device: DeviceName = None,
+    db: Db = None,
+    *,
+    model: ModelOptions,
+) -> None:
+    """Drop the records of workloads, with their trials.
+
+    \b
+    Example:
+      tiletune forget matmul m=512 k=4096 n=11008
+    """
+    if not workloads and not seeded:
+        raise InputError("name the workloads to forget, or give --seeded")
+    placed, store = (
+        common.read_target(workloads or (), device, db, model).placed,
+        common.store_at(db),
+    )
+    store.require()
+    chips = ", ".join(dict.fromkeys(chip.name for _, chip in placed))
+    if seeded:
+        chip = placed[0][1] if placed else environment.device(device)
+        count = store.writer().forget_seeded(chip.name)
+        print(f"Forgot {plural(count, 'seeded AKG entry', 'seeded AKG entries')} for {chip.name}")
+    if workloads:
+        named = {(one.workload, chip) for one, chip in placed if one.workload}
+        reader = store.reader()
+        filed = {one for work, chip in named for one in subjects(reader, work, chip.name)}
+        count = store.writer().forget(sorted(filed))
+        print(f"Forgot {plural(count, 'record')} for {chips}")
+        if count < max(len(named), 1):
+            common.say(f"error: {plural(max(len(named) - count, 1), 'workload')} had no record")
+            raise typer.Exit(1)
+
+
+@with_model_options
+def pin_command(
+    workloads: Workloads,
+    config: ConfigText = None,
+    remove: Annotated[bool, typer.Option("--remove", help="Take the pin off again.")] = False,
+    device: DeviceName = None,
+    db: Db = None,
+    *,
+    model: ModelOptions,
+) -> None:
+    """Keep a config, whatever tune and seed find.
+
+    \b
+    Example:
+      tiletune pin matmul m=512 k=4096 n=11008 --config m0=128,k0=256,n0=256
+    """
+    if remove and config is not None:
+        raise InputError("--remove takes no --config")
+    placed, store = common.read_target(workloads, device, db, model).placed, common.store_at(db)
+    outcomes = querying.answer_all(store, placed)
+    common.finish(outcomes)
+    answered = [(one.request, space_of(one.answer)) for one in outcomes if one.answer]
+    reader, records, links = store.reader(), [], []
+    for request, space in answered:
+        subject = Subject.of(space.workload, space.device.name)
+        with blamed_on(request.label):
+            record = (
+                held_for(reader, space)[1].record
+                if remove
+                else pin_record(reader, space, request.alias, config)
+            )
+            if record is None or not record.pinned:
+                raise InputError(f"it is not pinned on {subject.device}")
+        records.append(record._replace(subject=subject, uses=(request.use,) if request.use else ()))
+        links += [KeyLink(subject, request.key)] if request.key and not remove else []
+    for _, space in answered:
+        refile(store, space)
+    spaces = Spaces({}, *(chip for _, chip in placed))
+    store.writer().offer(Contents(records, links), spaces, "unpin" if remove else "pin")
+    print("\n\n".join(map(outcome_block, querying.answer_all(store, placed))))

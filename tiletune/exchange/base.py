@@ -1,0 +1,50 @@
+"""What a format is given, and what it gives back."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, Self
+
+from tiletune.devices.base import Device
+from tiletune.errors import InputError
+from tiletune.files import read_json
+from tiletune.repository.export_text import most_bytes
+from tiletune.repository.spaces import Spaces
+
+
+class Input:
+    """A file to seed from, or the body of a request, which has no path."""
+
+    def __init__(self, path: Path | None) -> None:
+        self.path = path
+
+    @classmethod
+    def body(cls, value: Any) -> Self:
+        made = cls(None)
+        made.json = value
+        return made
+
+    @cached_property
+    def json(self) -> Any:
+        assert self.path
+        try:
+            return read_json(self.path, most_bytes(self.path))
+        except InputError as error:  # Seeding names the file in front of every error.
+            raise InputError(str(error).removeprefix(f"{self.path}: ")) from None
+
+
+class Options(NamedTuple):
+    device: Device
+    """Of what names none itself, and of an export for one device."""
+    spaces: Spaces
+    akg_path: Literal["library", "polyhedral"] | None = None
+    output: Path | None = None
+
+
+class Written(NamedTuple):
+    text: str | None = None
+    """None if the format wrote its output itself, or gives `files`."""
+    files: Mapping[str, str] = {}
+    """For a format whose output is a folder: each file's path within it, and its text."""
+    warnings: Sequence[str] = ()
+    summary: str | None = None

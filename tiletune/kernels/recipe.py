@@ -1,0 +1,46 @@
+"""How a user's own kernel is built and timed on a device."""
+
+import glob
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from tiletune import digests
+
+
+class Recipe(NamedTuple):
+    measure: tuple[str, ...] | None = None
+    folder: Path = Path()
+    """Where its commands run."""
+    sources: tuple[str, ...] = ()
+    """Glob patterns, relative to the folder."""
+    variables: tuple[str, ...] = ()
+    """Of the environment, besides the compilers' own, that change what is built."""
+    parameters: tuple[str, ...] = ()
+    derived: Mapping[str, str] = {}
+
+    def source_files(self) -> dict[str, list[str]]:
+        """Pattern -> the files that it matches on this machine."""
+        # Path.glob takes no absolute pattern.
+        matches = (glob.glob(one, root_dir=self.folder, recursive=True) for one in self.sources)  # noqa: PTH207
+        return {
+            pattern: [name for name in names if (self.folder / name).is_file()]
+            for pattern, names in zip(self.sources, matches, strict=True)
+        }
+
+    def source_names(self) -> list[str] | None:
+        """None on a machine that lacks some of them."""
+        found = self.source_files().values()
+        return sorted({name for names in found for name in names}) if all(found) else None
+
+    def made_with(self) -> dict[str, str]:
+        """All that shapes one config's build, as far as this machine can tell. Value lists and
+        constraints do not, so a widened space keeps its trials."""
+        parts: dict[str, object] = {
+            "declared command": self.measure,
+            "parameters": sorted(self.parameters),
+            "derived values": sorted(self.derived.items()),
+        }
+        if (names := self.source_names()) is not None:
+            parts["sources"] = [(name, digests.of_file(self.folder / name)) for name in names]
+        return {name: digests.of_text(ascii(value)) for name, value in parts.items()}

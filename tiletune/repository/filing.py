@@ -1,0 +1,65 @@
+"""Making the records that predictions and pins are stored as, and keeping them findable."""
+
+from tiletune.errors import InputError
+from tiletune.formats.alias import Alias
+from tiletune.kernels.config_text import parse_config
+from tiletune.kernels.configs import Config
+from tiletune.kernels.space import Space
+from tiletune.repository.answer import predicted_pair
+from tiletune.repository.interface import Reader, Repository
+from tiletune.repository.records import Contents, Provenance, Record, Subject
+from tiletune.repository.rules import staleness
+from tiletune.repository.rules.lookup import held_for, lookup, subjects
+from tiletune.repository.spaces import Spaces
+
+
+def predicted_record(space: Space, config: Config) -> Record:
+    return Record(
+        Subject.of(space.workload, space.device.name),
+        space.workload.size_fields,
+        {name: config[name] for name in space.parameters},
+        "predicted",
+        *predicted_pair(space, config),
+        made_with=staleness.model_parts(space),
+    )
+
+
+def pin_record(reader: Reader, space: Space, alias: Alias | None, text: str | None) -> Record:
+    """The record that pins the config in `text`, or else the config that the workload has now."""
+    current = lookup(reader, space, alias, neighbours=False)
+    if text is None and current.match != "exact":
+        raise InputError("it has no record to pin. Tune it first, or give --config")
+    config = current.config if text is None else parse_config(space, text)
+    if refusal := space.refusal(config):
+        raise InputError(f"the config is illegal on {space.device.name}: {refusal}")
+    pin, here = predicted_record(space, config), Provenance.here()
+    if pin.time_us is None or (current.evidence == "imported" and current.config == config):
+        pin = pin._replace(evidence="imported")
+    stored = held_for(reader, space, alias)[1].record
+    for known in filter(None, (stored and stored.covers, stored)):
+        is_outdated = known.evidence == "predicted" and staleness.changed(known, space)
+        if space.completed(known.config) == config and not is_outdated:
+            pin = known._replace(subject=pin.subject, size_fields=pin.size_fields, covers=None)
+    if pin.provenance and pin.provenance.host != here.host:  # whose programs are not ours
+        parts = pin.made_with.items()
+        pin = pin._replace(
+            made_with={n: v for n, v in parts if not n.startswith(staleness.PROGRAM)}
+        )
+    return pin._replace(pinned=True, provenance=here)
+
+
+def refile(store: Repository, space: Space) -> None:
+    """Moves what was stored before a user's kernel gained a field to its key of today."""
+    reader, sizes = store.reader(), space.workload.size_fields
+    own, *older = subjects(reader, space.workload, space.device.name)
+    for subject in older:
+        record, runs = reader.held(subject).record, reader.runs(subject)
+        if record or runs:
+            moved = {"subject": own, "size_fields": sizes}
+            covers = record and record.covers and record.covers._replace(**moved)
+            records = (
+                [record._replace(subject=own, size_fields=sizes, covers=covers)] if record else []
+            )
+            contents = Contents(records, runs=[run._replace(subject=own) for run in runs])
+            store.writer().offer(contents, Spaces.like(space))
+            store.writer().forget([subject])

@@ -1,0 +1,1 @@
+"""The repository behind `tiletune serve`. It needs only the standard library."""

@@ -1,0 +1,114 @@
+"""Choosing, sorting and showing stored records."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from tiletune.formats.alias import Key
+from tiletune.formats.request import Use
+from tiletune.kernels.configs import Config
+from tiletune.kernels.fields import text
+from tiletune.kernels.space import Space
+from tiletune.repository import mapping
+from tiletune.repository.records import Contents, Record, Subject
+from tiletune.repository.rules.staleness import changed
+from tiletune.repository.spaces import Spaces
+
+
+class Listed(NamedTuple):
+    record: Record
+    space: Space | None
+    """None where this process does not know the kernel or the device."""
+    akg_key: Key | None
+
+    @property
+    def changed(self) -> list[str] | None:
+        return changed(self.record, self.space) if self.space else None
+
+    @property
+    def stale(self) -> bool | None:
+        return bool(self.changed) if self.space else None
+
+    @property
+    def fields(self) -> Mapping[str, Any]:
+        return self.space.workload.fields if self.space else self.record.subject.fields
+
+    @property
+    def config(self) -> Config:
+        return self.space.completed(self.record.config) if self.space else self.record.config
+
+    @property
+    def gain(self) -> float | None:
+        record = self.record
+        return record.time_us and record.default_time_us and record.default_time_us / record.time_us
+
+    def as_json(self) -> dict[str, Any]:
+        record, space, config, parts = self.record, self.space, self.config, self.changed
+        refusal = space and space.refusal(config)
+        stored = mapping.item_json(record)
+        del stored["size_fields"]
+        return stored | {
+            "workload": dict(self.fields),
+            "config": config,
+            "plan": space.plan(config) if space and not refusal else None,
+            "match": "exact",
+            "time_evidence": record.time_evidence,
+            "stock_time_us": space.model.stock_us() if space and space.model else None,
+            "about": (space and space.about) or None,
+            "stale": None if parts is None else bool(parts),
+            "changed": parts or [],
+            "akg_key": self.akg_key and self.akg_key._asdict(),
+            "notes": [f"illegal here: {refusal}"] if refusal else [],
+        }
+
+
+class Selection(NamedTuple):
+    kernel: str | None = None
+    fields: Mapping[str, Sequence[object]] = {}
+    """Field -> the values it may have. Those of a kernel that is unknown here are text."""
+    evidence: str | None = None
+    stale: bool = False
+    pinned: bool = False
+    layer: str | None = None
+    model: str | None = None
+    """Like `layer`, any part of the name, in any letter case."""
+
+    def admits(self, record: Record, spaces: Spaces) -> bool:
+        if self.kernel not in (None, record.subject.kernel):
+            return False
+        if self.evidence not in (None, record.evidence) or (self.pinned and not record.pinned):
+            return False
+        if (self.layer or self.model) and not any(map(self._admits_use, record.uses)):
+            return False
+        return not self.fields or self._admits_fields(record.subject, spaces)
+
+    def _admits_use(self, use: Use) -> bool:
+        asked = (self.layer, use.layer), (self.model, use.model)
+        return all((part or "").lower() in name.lower() for part, name in asked)
+
+    def _admits_fields(self, subject: Subject, spaces: Spaces) -> bool:
+        stored = subject.fields
+        if not self.fields.keys() <= stored.keys() and (work := spaces.workload(subject)):
+            stored = dict(work.fields)  # A key leaves out the later fields at their defaults.
+        return all(
+            name in stored and (stored[name] in allowed or text(stored[name]).lower() in allowed)
+            for name, allowed in self.fields.items()
+        )
+
+
+def select(contents: Contents, selection: Selection, spaces: Spaces, sort: str) -> list[Listed]:
+    keys = {link.subject: link.key for link in reversed(contents.links)}
+    listed = [
+        Listed(record, spaces.space(record.subject), keys.get(record.subject))
+        for record in contents.records
+        if selection.admits(record, spaces)
+    ]
+    listed = sorted((one for one in listed if not selection.stale or one.stale), key=_natural_order)
+    if sort == "time":
+        return sorted(listed, key=lambda one: -(one.record.time_us or 0))
+    return sorted(listed, key=lambda one: -(one.gain or 0)) if sort == "gain" else listed
+
+
+def _natural_order(listed: Listed) -> tuple[Any, ...]:
+    """Numbers by value; the type's name keeps unlike values from being compared."""
+    values = [(name, type(value).__name__, value) for name, value in listed.fields.items()]
+    return *listed.record.subject[:2], values

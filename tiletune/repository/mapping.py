@@ -1,0 +1,175 @@
+"""The repository's values as JSON, and back: for exports, tables, the service and its clients."""
+
+import json
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, TypeVar
+
+from tiletune import bounds, kernels, typed
+from tiletune.errors import InputError, shown
+from tiletune.files import blamed_on
+from tiletune.formats.alias import Entry, Seeded
+from tiletune.kernels import fields
+from tiletune.kernels.base import canonical_json
+from tiletune.repository import format1
+from tiletune.repository.records import (
+    FORMAT_VERSION,
+    Contents,
+    KeyLink,
+    Miss,
+    Record,
+    Run,
+    Subject,
+)
+
+FORMAT = "tiletune"
+
+T = TypeVar("T")
+_Scalar = bool | int | float | str
+_Workload = Mapping[str, _Scalar | list[int]]
+_Place = Annotated[
+    tuple[str, ...], typed.Rule("a list of one to three keys", lambda v: 0 < len(v) < 4)
+]
+
+
+def is_export(value: object) -> bool:
+    return isinstance(value, dict) and value.get("format") == FORMAT
+
+
+def to_json(contents: Contents) -> dict[str, Any]:
+    lists = zip(_LISTS, contents, strict=True)
+    named = {name: list(map(item_json, items)) for name, items in lists}
+    return {"format": FORMAT, "version": FORMAT_VERSION, **named}
+
+
+def item_json(item: Any) -> dict[str, Any]:
+    """A record, link, run, seeded entry, miss or subject, with its subject's fields in front."""
+    if isinstance(item, Subject):
+        return {**item._asdict(), "workload": json.loads(item.workload)}
+    if isinstance(item, Seeded):
+        return {"device": item.device, **item.entry._asdict(), "akg_path": item.akg_path}
+    return item_json(item.subject) | fields_json(item)
+
+
+def fields_json(item: Any) -> dict[str, Any]:
+    return {name: _plain(value) for name, value in item._asdict().items() if name != "subject"}
+
+
+def from_json(value: Mapping[str, Any]) -> Contents:
+    """Checks everything, since it may come from anywhere."""
+    version = typed.read("version", int, value.get("version"))
+    if not 1 <= version <= FORMAT_VERSION:
+        raise InputError(
+            f"version is {version}, and this tiletune reads 1 to {FORMAT_VERSION}. "
+            "Upgrade tiletune to read an export of a newer one"
+        )
+    return Contents(*(_each(name, value.get(name), read) for name, read in _LISTS.items()))
+
+
+def read_record(subject: Subject, item: Mapping[str, Any]) -> Record:
+    """From its `fields_json`."""
+    record = typed.read_fields(Record, _with_parts(item) | {"subject": subject})
+    if record.covers is None:
+        return record
+    with blamed_on("covers"):
+        under = typed.read("it", dict[str, Any], record.covers)
+        if not record.pinned or under.get("pinned") or under.get("covers"):
+            raise InputError("only a pin covers a record, and never another pin")
+        under |= {"size_fields": record.size_fields, "uses": ()}
+        return record._replace(covers=read_record(subject, under))
+
+
+def _plain(value: Any) -> Any:
+    if hasattr(value, "as_json"):
+        return value.as_json()
+    if hasattr(value, "_asdict"):
+        return fields_json(value)
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    return dict(value) if isinstance(value, Mapping) else value
+
+
+def _each(name: str, items: object, read: Callable[[dict[str, Any]], T]) -> list[T]:
+    if not isinstance(items, list | None):
+        raise InputError(f"{name} is {shown(items)}; it must be a list")
+    found = []
+    for position, item in enumerate(items or ()):
+        with blamed_on(f"{name}[{position}]"):
+            if not isinstance(item, dict):
+                raise InputError(f"expected an object, found {shown(item)}")
+            found.append(read(item))
+    return found
+
+
+def _with_parts(item: Mapping[str, Any]) -> dict[str, Any]:
+    made_with = item.get("made_with")
+    return {
+        **item,
+        "made_with": format1.parts(made_with) if isinstance(made_with, str) else made_with,
+    }
+
+
+def _subject(item: Mapping[str, Any]) -> tuple[Subject, tuple[str, ...] | None]:
+    """A built-in kernel's workload is checked and made canonical, and gives its size fields."""
+    device, kernel = (typed.read(name, str, item.get(name)) for name in ("device", "kernel"))
+    given = typed.read("workload", _Workload, item.get("workload"))
+    if kernel not in kernels.NAMES:
+        return Subject(device, kernel, canonical_json(given)), None
+    work = kernels.built_in(kernel).workload(given)
+    return Subject.of(work, device), work.size_fields
+
+
+def _record(item: dict[str, Any]) -> Record:
+    subject, size_fields = _subject(item)
+    size_fields = _size_fields(item) if size_fields is None else size_fields
+    return read_record(subject, item | {"size_fields": size_fields})
+
+
+def _size_fields(item: Mapping[str, Any]) -> tuple[str, ...]:
+    given, names = item["workload"], typed.read("size_fields", list[str], item.get("size_fields"))
+    is_known = all(name.isidentifier() and name in given for name in names)
+    if not (is_known and len(set(names)) == len(names) <= bounds.GRAPH_OPS):
+        raise InputError(
+            f"size_fields is {shown(names)}; it must be a list of the workload's fields"
+        )
+    for name in names:
+        with blamed_on(f"workload field {name}"):
+            sizes = given[name] if isinstance(given[name], list) else [given[name]]
+            if list(map(fields.size, sizes)) != sizes or float in map(type, sizes):
+                raise InputError(f"{shown(given[name])} must be written in whole numbers")
+    return tuple(names)
+
+
+def _link(item: dict[str, Any]) -> KeyLink:
+    return typed.read_fields(KeyLink, item | {"subject": _subject(item)[0]})
+
+
+def _run(item: dict[str, Any]) -> Run:
+    return typed.read_fields(Run, _with_parts(item) | {"subject": _subject(item)[0]})
+
+
+def _seeded(item: dict[str, Any]) -> Seeded:
+    entry = Entry(typed.read("place", _Place, item.get("place")), _finite("value", item))
+    return typed.read_fields(Seeded, item | {"entry": entry})
+
+
+def _miss(item: dict[str, Any]) -> Miss:
+    subject = _subject(item)[0]._replace(workload=canonical_json(item["workload"]))
+    return typed.read_fields(Miss, item | {"subject": subject, "details": _finite("details", item)})
+
+
+def _finite(name: str, item: Mapping[str, Any]) -> Any:
+    try:
+        json.dumps(item.get(name), allow_nan=False)
+    except ValueError:
+        raise InputError(f"{name} holds NaN or Infinity, which JSON does not allow") from None
+    return item.get(name)
+
+
+_LISTS: dict[str, Callable[[dict[str, Any]], Any]] = {
+    "records": _record,
+    "akg_keys": _link,
+    "runs": _run,
+    "akg_entries": _seeded,
+    "misses": _miss,
+}
+"""In the order of `Contents`."""

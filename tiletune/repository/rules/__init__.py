@@ -1,0 +1,1 @@
+"""Who wins, and what a lookup answers. The rules hold no state, and know no store."""

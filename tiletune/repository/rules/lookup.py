@@ -1,0 +1,154 @@
+"""The lookup rules: a record or a seeded entry, else a neighbour's config, else the default."""
+
+import dataclasses
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import chain
+
+from tiletune.errors import TuningError
+from tiletune.formats.alias import Alias
+from tiletune.kernels.base import Workload
+from tiletune.kernels.configs import Config, config_at, count, key_of
+from tiletune.kernels.fields import pairs
+from tiletune.kernels.space import Space
+from tiletune.repository.answer import Answer, predicted_answer
+from tiletune.repository.interface import Held, Reader
+from tiletune.repository.records import Record, Subject
+from tiletune.repository.rules import precedence
+from tiletune.repository.rules.staleness import changed
+
+
+def lookup(reader: Reader, space: Space, alias: Alias | None, neighbours: bool = True) -> Answer:
+    """Never searches. It returns no config that breaks a limit, or whose latest trial failed."""
+    search = _Lookup(reader, space, alias)
+    answer = search.exact()
+    if answer is None and neighbours:
+        from tiletune.repository.rules.neighbours import from_neighbours
+
+        filed = subjects(reader, space.workload, space.device.name)
+        answer = from_neighbours(reader, space, filed, search.failure)
+    answer = answer or search.default()
+    return dataclasses.replace(answer, notes=tuple(search.notes)) if search.notes else answer
+
+
+def subjects(reader: Reader, work: Workload, device: str) -> Iterator[Subject]:
+    """Where the workload is filed; then where it was before its kernel gained a field.
+
+    A user's kernel cannot leave defaults out of its keys, since its file may change them.
+    """
+    yield Subject(device, work.kernel, work.key)
+    for names in reader.field_sets(work.kernel) if work.definition.is_own else ():
+        if len(names) < len(work.fields) and (key := work.key_with_only(names)):
+            yield Subject(device, work.kernel, key)
+
+
+def held_for(reader: Reader, space: Space, alias: Alias | None = None) -> tuple[Subject, Held]:
+    work = space.workload
+    subject = Subject(space.device.name, work.kernel, work.key)
+    held = reader.held(subject, alias and alias.key)
+    if held.record is None and work.definition.is_own:
+        for older in list(subjects(reader, work, subject.device))[1:]:
+            if (found := reader.held(older)).record:
+                return older, found
+    return subject, held
+
+
+def record_answer(record: Record, space: Space) -> Answer:
+    config = space.completed(record.config)
+    if record.evidence == "imported" and record.time_us is None and space.model:
+        answer = predicted_answer(space, config, "exact", "imported")
+        return dataclasses.replace(answer, pinned=record.pinned, _record=record)
+    return Answer(
+        space,
+        config,
+        "exact",
+        record.evidence,
+        record.time_us,
+        record.default_time_us,
+        record.spread,
+        record.pinned,
+        changed(record, space),
+        _record=record,
+    )
+
+
+class _Lookup:
+    def __init__(self, reader: Reader, space: Space, alias: Alias | None) -> None:
+        self.reader, self.space, self.alias = reader, space, alias
+        self.subject, self.held = held_for(reader, space, alias)
+        self.notes: list[str] = []
+
+    def exact(self) -> Answer | None:
+        record = self.held.record
+        while record is not None and not self._is_sound(record):
+            record = record.covers
+        outranks = record is not None and precedence.beats_seeded(record, False)
+        if self.held.seeded and self.alias and not outranks:
+            config = self._seeded_config(self.alias, record)
+            if config is not None:
+                return predicted_answer(self.space, config, "exact", "imported")
+        return record and record_answer(record, self.space)
+
+    def default(self) -> Answer:
+        config = self.space.default()
+        if failure := self.failure(config):
+            config = self._in_place_of_default()
+            self.notes.append(f"the default failed its latest trial and was passed over: {failure}")
+            return predicted_answer(self.space, config, "default", None)
+        time_us = self.space.model.predict_one(config) if self.space.model else None
+        return Answer(
+            self.space, config, "default", "predicted" if time_us else None, time_us, time_us
+        )
+
+    def failure(self, config: Config) -> str | None:
+        """Why its latest trial on this workload failed, if it did."""
+        if not any(self.space.completed(one) == config for one in self.held.doubted):
+            return None
+        return self._failing.get(key_of(config))
+
+    @cached_property
+    def _failing(self) -> dict[object, str]:
+        from tiletune.repository.rules.failures import failing
+
+        found = failing(self.reader.runs(self.subject))
+        return {key_of(self.space.completed(dict(key))): why for key, why in found.items()}
+
+    def _is_sound(self, record: Record) -> bool:
+        config = self.space.completed(record.config)
+        if refusal := self.space.refusal(config):
+            self.notes.append(f"the stored config is illegal here and was passed over: {refusal}")
+        elif failure := self.failure(config):
+            self.notes.append(
+                f"the stored config {pairs(config)} failed its latest trial and was passed over: "
+                f"{failure}"
+            )
+            return False
+        return not refusal
+
+    def _seeded_config(self, alias: Alias, record: Record | None) -> Config | None:
+        contents = self.reader.under_key(self.subject.device, alias.key)
+        imported = alias.imported(self.space, contents.seeded)
+        if imported is None:
+            return None
+        was_asked_to = (self.subject, alias.key, imported.dim) in contents.links
+        if record is not None and precedence.beats_seeded(record, was_asked_to):
+            return None
+        if imported.config and (failure := self.failure(imported.config)):
+            self.notes.append(f"the seeded config failed its latest trial: {failure}")
+            return None
+        self.notes += filter(None, [imported.note])
+        return imported.config
+
+    def _in_place_of_default(self) -> Config:
+        """The fastest config that has worked here, or else one that has not failed."""
+        trials = [t for run in self.reader.runs(self.subject) for t in run.trials if t.time_us]
+        worked = (
+            self.space.completed(t.config) for t in sorted(trials, key=lambda t: t.time_us or 0)
+        )
+        configs = self.space.configs()
+        for config in chain(worked, (config_at(configs, row) for row in range(count(configs)))):
+            if self.space.refusal(config) is None and not self.failure(config):
+                return config
+        raise TuningError(
+            f"{self.space.workload}: every config failed its latest trial. Tune it again"
+        )

@@ -1,0 +1,112 @@
+"""Answering an untuned shape from the records of nearby ones, or of an identical chip."""
+
+import dataclasses
+import json
+from collections.abc import Callable, Iterable, Sequence
+
+import numpy as np
+
+from tiletune import devices
+from tiletune.kernels.base import canonical_json
+from tiletune.kernels.configs import Config, columns_of, key_of
+from tiletune.kernels.limits import form_fault
+from tiletune.kernels.space import CostModel, Space
+from tiletune.repository.answer import Answer, predicted_answer
+from tiletune.repository.interface import Nearby, Reader
+from tiletune.repository.records import Record, Subject
+from tiletune.repository.rules import transfer
+from tiletune.repository.rules.sizes import sizes_of
+
+Failure = Callable[[Config], str | None]
+
+
+def from_neighbours(
+    reader: Reader, space: Space, subjects: Iterable[Subject], failure_here: Failure
+) -> Answer | None:
+    """None if no record is near enough, or the default is better than what they suggest."""
+    own, *older = subjects
+    borrower = _Borrower(reader, space, failure_here)
+    siblings = [own._replace(device=name) for name in devices.siblings(space.device)]
+    for sibling in siblings:
+        if answer := borrower.from_record(reader.held(sibling).record):
+            return answer
+    size_fields = space.workload.size_fields
+    for subject in (own, *older, *siblings):
+        if subject is own or set(size_fields) <= subject.fields.keys():
+            found = reader.nearby(subject, size_fields)
+            if nearby := [near for near in found if near.record.subject != subject]:
+                if space.model:
+                    return borrower.by_model(space.model, [near.record for near in nearby])
+                return borrower.by_trials(sizes_of(subject, size_fields), nearby)
+    return None
+
+
+class _Borrower:
+    def __init__(self, reader: Reader, space: Space, failure_here: Failure) -> None:
+        self.reader, self.space, self.failure_here = reader, space, failure_here
+
+    def from_record(self, record: Record | None) -> Answer | None:
+        config = record and self.space.completed(record.config)
+        if record and config and self._fits(config) and not self._fails_at(record, record.config):
+            return self._credited(predicted_answer(self.space, config, "neighbour"), record)
+        return None
+
+    def by_model(self, model: CostModel[Space], records: Sequence[Record]) -> Answer | None:
+        space = self.space
+        offers: dict[object, tuple[Config, Record]] = {}
+        for record in records:
+            theirs = space.completed(record.config)
+            is_doubted = record.evidence == "measured" and self._fails_at(record, record.config)
+            if not is_doubted and not form_fault(theirs, space.parameters, space.values):
+                for config in space.adapt(theirs):
+                    offers.setdefault(tuple(config[n] for n in space.parameters), (config, record))
+        legal = [offer for offer in offers.values() if self._fits(offer[0])]
+        if not legal:
+            return None
+        # The default comes last, so that a neighbour which is as good keeps the credit.
+        times = model.predict(columns_of(*(config for config, _ in legal), space.default()))
+        for best in np.argsort(times, kind="stable").tolist():
+            if best == len(legal):
+                break
+            config, record = legal[best]
+            if not self._fails_at(record, config):
+                pair = float(times[best]), float(times[-1])
+                return self._credited(
+                    Answer(space, config, "neighbour", "predicted", *pair), record
+                )
+        return None
+
+    def by_trials(self, sizes: Sequence[int], nearby: Sequence[Nearby]) -> Answer | None:
+        winners = [canonical_json(dict(near.record.config)) for near in nearby]
+        times: list[dict[str, float | None]] = [
+            json.loads(near.trial_times) if near.trial_times else {} for near in nearby
+        ]
+        for near, winner, tried in zip(nearby, winners, times, strict=True):
+            tried.setdefault(winner, near.record.time_us or 1.0)
+        for text in transfer.rank(sizes, zip((near.sizes for near in nearby), times, strict=True)):
+            stored = json.loads(text)
+            config = self.space.completed(stored)
+            if not self._fits(config):
+                continue
+            ran = [at for at, tried in enumerate(times) if tried.get(text)]
+            for at in sorted(ran, key=lambda at: winners[at] != text):
+                if not self._fails_at(nearby[at].record, stored):
+                    answer = Answer(self.space, config, "neighbour", "predicted", None, None)
+                    return self._credited(answer, nearby[at].record)
+        return None
+
+    def _fits(self, config: Config) -> bool:
+        return self.space.refusal(config) is None and not self.failure_here(config)
+
+    def _fails_at(self, record: Record, config: Config) -> bool:
+        if config not in self.reader.held(record.subject).doubted:
+            return False
+        from tiletune.repository.rules.failures import failing
+
+        return key_of(config) in failing(self.reader.runs(record.subject))
+
+    def _credited(self, answer: Answer, source: Record) -> Answer:
+        fields = json.loads(source.subject.workload)
+        if source.subject.device != answer.device:
+            fields["device"] = source.subject.device
+        return dataclasses.replace(answer, neighbour=fields)

@@ -1,0 +1,46 @@
+"""A workload's sizes, and how far apart two workloads lie."""
+
+import json
+import math
+from collections.abc import Sequence
+from itertools import zip_longest
+from typing import Any
+
+from tiletune.repository.records import Subject
+
+_OTHER_VALUE = 2.0  # doublings that another device, or another value of any other field, counts as
+
+
+def parted(subject: Subject, size_fields: Sequence[str]) -> tuple[tuple[int, ...], dict[str, Any]]:
+    """Its sizes, and all else, which it shares with its family.
+
+    The kernel's first size comes last, so that records which differ only in it sort together.
+    """
+    family = json.loads(subject.workload)
+    values = [family.pop(name) for name in size_fields]
+    shapes = {n: v for n, v in zip(size_fields, values, strict=True) if isinstance(v, list)}
+    # Shapes count as the one shape they broadcast to; their axes of size 1 belong to the family.
+    family |= {name: [min(size, 2) for size in shape] for name, shape in shapes.items()}
+    broadcast = map(max, zip_longest(*map(reversed, shapes.values()), fillvalue=1))
+    return (*broadcast, *(value for value in reversed(values) if isinstance(value, int))), family
+
+
+def sizes_of(subject: Subject, size_fields: Sequence[str]) -> tuple[int, ...]:
+    return parted(subject, size_fields)[0]
+
+
+def distance(a: Sequence[int], b: Sequence[int]) -> float:
+    """Euclidean, in doublings."""
+    return math.dist(map(math.log2, a), map(math.log2, b))
+
+
+def remoteness(ours: Subject, theirs: Subject, size_fields: Sequence[str]) -> float:
+    """In doublings, also between families."""
+    total, others = _OTHER_VALUE * (ours.device != theirs.device), theirs.fields
+    for name, value in ours.fields.items():
+        other = others.get(name)
+        if name in size_fields and type(value) is type(other) is int and other > 0:
+            total += distance([value], [other])
+        elif value != other:
+            total += _OTHER_VALUE
+    return total

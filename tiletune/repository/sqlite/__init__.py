@@ -1,0 +1,1 @@
+"""The repository as a SQLite file. All SQL is here."""

@@ -1,0 +1,89 @@
+"""A JSON export read as a repository, so that the file in git can be the file that builds read."""
+
+import os
+import shutil
+import tempfile
+import threading
+import weakref
+from contextlib import suppress
+from pathlib import Path
+from typing import NoReturn, Self
+
+from tiletune import digests
+from tiletune.errors import InputError, RepositoryError
+from tiletune.formats.alias import Seeded
+from tiletune.repository.export_text import read_export
+from tiletune.repository.interface import Asked
+from tiletune.repository.records import Contents, Miss
+from tiletune.repository.spaces import Spaces
+from tiletune.repository.sqlite.database import Database
+from tiletune.repository.sqlite.store import Store
+from tiletune.repository.sqlite.writer import FileWriter
+
+
+class ExportFile(Store):
+    """Reads a scratch database, which is filled again whenever the file has changed."""
+
+    def __init__(self, path: Path) -> None:
+        self._folder = tempfile.mkdtemp(prefix="tiletune-")
+        weakref.finalize(self, _remove, self._folder, os.getpid())
+        super().__init__(Path(self._folder, "export.db"))
+        self._path, self._mutex = path.absolute(), threading.Lock()
+        self._loaded: object = None
+        with suppress(RepositoryError):  # Each later read raises it again.
+            self._follow()
+
+    def reader(self, asked: Asked = (), neighbours: bool = True) -> Self:
+        self._follow()
+        return self
+
+    def writer(self) -> NoReturn:
+        raise RepositoryError(
+            f"{self._path} is an export, which can only be read. Seed a database from it, change "
+            "that, and export it again"
+        )
+
+    def require(self) -> None:
+        self._follow()
+        if self._loaded is None:
+            raise RepositoryError(f"{self._path}: no repository is there; it does not exist")
+
+    def contents(self, device: str | None = None, trials: bool = True) -> Contents:
+        self._follow()
+        return super().contents(device, trials)
+
+    def seeded(self, device: str | None = None) -> list[Seeded]:
+        self._follow()
+        return super().seeded(device)
+
+    def misses(self, device: str | None = None, limit: int = -1) -> list[Miss]:
+        self._follow()
+        return super().misses(device, limit)
+
+    def _follow(self) -> None:
+        with self._mutex:
+            try:
+                stamp = digests.stamp(self._path.stat())
+            except OSError:
+                stamp = None
+            if stamp != self._loaded:
+                self._load(exists=stamp is not None)
+                self._loaded = stamp
+
+    def _load(self, exists: bool) -> None:
+        if not exists:
+            self.db.path.unlink(missing_ok=True)
+            return
+        try:
+            contents = read_export(self._path)
+        except InputError as error:
+            raise RepositoryError(str(error)) from None
+        draft = Database(Path(self._folder, os.urandom(8).hex()), pragmas="PRAGMA synchronous = 0")
+        FileWriter(draft).offer(contents, Spaces({}))
+        draft.close()
+        draft.path.replace(self.db.path)
+
+
+def _remove(folder: str, owner: int) -> None:
+    if os.getpid() == owner:  # and not a fork of it
+        shutil.rmtree(folder, ignore_errors=True)

@@ -1,0 +1,132 @@
+"""The job queue, as a table of the repository. `tiletune serve` works it off."""
+
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+from tiletune.kernels.base import canonical_json
+from tiletune.repository.job_status import (
+    ENDED_KEPT,
+    QUEUE_LENGTH,
+    STATES,
+    JobStatus,
+    NoSuchJob,
+    QueueFull,
+    State,
+)
+from tiletune.repository.sqlite.database import Database
+
+CRASHES_ALLOWED = 3
+_ACTIVE = "state IN ('queued', 'running')"
+_STATUS = "id, state, device, label, done, total, detail, error, submitted_at, ended_at"
+
+
+class JobQueue:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+
+    def newest(self, limit: int, state: State | None = None) -> list[JobStatus]:
+        """Running jobs first, however old."""
+        found = self._db.select(
+            f"SELECT {_STATUS} FROM jobs WHERE state = coalesce(?, state) "
+            "ORDER BY state != 'running', id DESC LIMIT ?",
+            (state, limit),
+        )
+        return [JobStatus(*row) for row in found]
+
+    def status(self, job: int) -> JobStatus:
+        found = self._db.select(f"SELECT {_STATUS}, results FROM jobs WHERE id = ?", [job])
+        if not found:
+            raise NoSuchJob(f"there is no job {job}")
+        *row, results = found[0]
+        return JobStatus._make([*row, results and json.loads(results)])
+
+    def counts(self) -> dict[State, int]:
+        found = self._db.select("SELECT state, count(*) FROM jobs GROUP BY state")
+        return dict.fromkeys(STATES, 0) | dict(found)
+
+    def order(self, job: int) -> Any:
+        """What was submitted. None once the job has ended."""
+        found = self._db.select("SELECT request FROM job_orders WHERE id = ?", [job])
+        return json.loads(found[0][0]) if found else None
+
+    def submit(self, order: Mapping[str, Any], label: str, measured: bool) -> JobStatus:
+        """An equal job that has not ended is shared."""
+        text = canonical_json(order)
+        digest = hashlib.sha256(text.encode()).hexdigest()
+        with self._db.transaction() as db:
+            active = dict(db.execute(f"SELECT digest, id FROM jobs WHERE {_ACTIVE}"))
+            if digest not in active:
+                if len(active) >= QUEUE_LENGTH:
+                    raise QueueFull(f"the queue holds its limit of {QUEUE_LENGTH} jobs. Try later")
+                active[digest] = db.execute(
+                    "INSERT INTO jobs (state, device, label, done, total, submitted_at, measured, "
+                    "crashes, digest) VALUES ('queued', ?, ?, 0, ?, ?, ?, 0, ?)",
+                    (order["device"], label, len(order["workloads"]), _now(), measured, digest),
+                ).lastrowid
+                db.execute("INSERT INTO job_orders VALUES (?, ?)", (active[digest], text))
+                db.execute(
+                    f"DELETE FROM jobs WHERE id IN (SELECT id FROM jobs WHERE NOT {_ACTIVE} "
+                    f"ORDER BY ended_at DESC, id DESC LIMIT -1 OFFSET {ENDED_KEPT})"
+                )
+        return self.status(active[digest])
+
+    def cancel(self, job: int) -> JobStatus:
+        """A job that has ended stays as it is."""
+        if self.status(job).is_active:
+            self.end(job, "cancelled")
+        return self.status(job)
+
+    def claim(self) -> int | None:
+        """Starts the oldest job that can start: a device is measured by one job at a time."""
+        startable = (
+            "SELECT id FROM jobs WHERE state = 'queued' AND NOT (measured AND device IN "
+            "(SELECT device FROM jobs WHERE state = 'running' AND measured)) ORDER BY id LIMIT 1"
+        )
+        if not self._db.select(startable):
+            return None
+        with self._db.transaction() as db:
+            for (job,) in db.execute(startable).fetchall():
+                db.execute("UPDATE jobs SET state = 'running' WHERE id = ?", [job])
+                return int(job)
+        return None
+
+    def report(self, job: int, done: int, detail: str | None) -> None:
+        self._update(job, done=done, detail=detail)
+
+    def end(
+        self,
+        job: int,
+        state: State,
+        error: str | None = None,
+        results: Sequence[Mapping[str, Any]] | None = None,
+    ) -> None:
+        whole = {"results": json.dumps(results), "done": len(results)} if results else {}
+        self._update(job, state=state, error=error, detail=None, ended_at=_now(), **whole)
+
+    def crashed(self, job: int, ending: str) -> None:
+        """It is queued again, unless it keeps doing that."""
+        ((earlier,),) = self._db.select("SELECT crashes FROM jobs WHERE id = ?", [job])
+        if earlier + 1 < CRASHES_ALLOWED:
+            self._update(job, state="queued", crashes=earlier + 1)
+        else:
+            self.end(job, "failed", f"its worker died {CRASHES_ALLOWED} times, last with {ending}")
+
+    def requeue(self, job: int) -> None:
+        self._update(job, state="queued")
+
+    def _update(self, job: int, **values: object) -> None:
+        """A job that has ended never changes, so a cancellation holds."""
+        columns = ", ".join(f"{name} = ?" for name in values)
+        with self._db.transaction() as db:
+            db.execute(
+                f"UPDATE jobs SET {columns} WHERE id = ? AND {_ACTIVE}", (*values.values(), job)
+            )
+            if "ended_at" in values:
+                db.execute("DELETE FROM job_orders WHERE id = ?", [job])
+
+
+def _now() -> str:
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

@@ -1,0 +1,112 @@
+"""The tables, as a list of migrations. docs/formats.md describes them.
+
+A released migration never changes. To change the schema, append one and raise `FORMAT_VERSION`.
+"""
+
+import json
+import sqlite3
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from sqlite_utils import Database
+
+from tiletune.kernels.base import canonical_json
+from tiletune.repository import format1
+from tiletune.repository.sqlite.connection import APPLICATION_ID, schema_version
+
+_SUBJECT: dict[str, Any] = {"device": str, "kernel": str, "workload": str}
+_KEY: dict[str, Any] = {"compute": str, "shape": str, "dtype": str}
+
+
+def _first_tables(db: Database) -> None:
+    records = db.create_table(
+        "records",
+        _SUBJECT
+        | {"config": str, "evidence": str, "time_us": float, "default_time_us": float}
+        | {"spread": float, "pinned": int, "strategy": str, "trials": int, "made_with": str}
+        | {"size_fields": str, "sizes": str, "cell": int, "trial_times": str},
+        pk=tuple(_SUBJECT),
+        not_null={*_SUBJECT, "config", "evidence", "pinned", "made_with", "size_fields"},
+    )
+    records.create_index(["cell", "sizes"])
+    trials = db.create_table(
+        "trials",
+        {"id": int, **_SUBJECT, "made_with": str, "command": str, "config": str}
+        | {"time_us": float, "failure": str, "repeat": int, "space_size": int},
+        pk="id",
+    )
+    trials.create_index(list(_SUBJECT))
+    keys = db.create_table("akg_keys", _SUBJECT | _KEY | {"replaces": str}, pk=(*_SUBJECT, *_KEY))
+    keys.create_index(["device", *_KEY])
+    db.create_table(
+        "akg_entries",
+        {"device": str, **_KEY, "depth": int, "value": str, "akg_path": str},
+        pk=("device", *_KEY, "depth"),
+    )
+    db.create_table("misses", _SUBJECT | _KEY | {"times": int}, pk=(*_SUBJECT, *_KEY))
+    jobs = db.create_table(
+        "jobs",
+        {"id": int, "state": str, "device": str, "label": str, "done": int, "total": int}
+        | {"detail": str, "error": str, "submitted_at": str, "ended_at": str, "measured": int}
+        | {"crashes": int, "digest": str, "results": str},
+        pk="id",
+    )
+    jobs.create_index(["state"])
+    # Apart from the job's row, which is rewritten at each step of its progress.
+    db.create_table("job_orders", {"id": int, "request": str}, pk="id")
+
+
+# Table -> the columns of text that version 2 added.
+_ADDED = {"records": ("provenance", "uses", "covers"), "trials": ("date",), "misses": ("details",)}
+_FIELD_SETS = """
+    SELECT DISTINCT kernel, field_names(workload) AS names FROM (
+        SELECT kernel, workload FROM main.records UNION SELECT kernel, workload FROM main.trials
+    ) WHERE kernel NOT IN ('matmul', 'paged_attention', 'reshape_and_cache', 'elementwise')
+"""
+
+
+def _named_parts_and_provenance(db: Database) -> None:
+    for table, columns in _ADDED.items():
+        for column in columns:
+            db.execute(f"ALTER TABLE {table} ADD COLUMN {column} TEXT")
+    for table in ("records", "trials"):
+        db.execute(f"UPDATE {table} SET made_with = named_parts(made_with)")
+    db.execute(
+        "CREATE INDEX failed_trials ON trials (device, kernel, workload, config) "
+        "WHERE time_us IS NULL"
+    )
+    db.create_table("field_sets", {"kernel": str, "names": str}, pk=("kernel", "names"))
+    db.execute(f"INSERT INTO field_sets {_FIELD_SETS}")
+    db.create_table("claims", _SUBJECT | {"owner": str, "until": float}, pk=tuple(_SUBJECT))
+
+
+MIGRATIONS: list[Callable[[Database], None]] = [_first_tables, _named_parts_and_provenance]
+
+
+def migrate(opened: sqlite3.Connection, path: Path) -> None:
+    """Call it with the write lock held, so that of many new processes only one does the work."""
+    _add_functions(opened)
+    db = Database(opened, execute_plugins=False)
+    for version in range(schema_version(opened, path), len(MIGRATIONS)):
+        MIGRATIONS[version](db)
+        db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+        db.execute(f"PRAGMA user_version = {version + 1}")
+
+
+def lay_views(opened: sqlite3.Connection) -> None:
+    """Shows a version 1 file to this connection as if it had been migrated."""
+    _add_functions(opened)
+    opened.execute("PRAGMA temp_store = MEMORY")
+    for table, added in _ADDED.items():
+        stored = [row[1] for row in opened.execute(f"PRAGMA main.table_info({table})")]
+        columns = [f"named_parts({n}) AS {n}" if n == "made_with" else f'"{n}"' for n in stored]
+        columns += ["rowid AS rowid", *(f"NULL AS {name}" for name in added)]
+        view = f"SELECT {', '.join(columns)} FROM main.{table}"
+        opened.execute(f"CREATE TEMP VIEW IF NOT EXISTS {table} AS {view}")
+    opened.execute(f"CREATE TEMP VIEW IF NOT EXISTS field_sets AS {_FIELD_SETS}")
+
+
+def _add_functions(opened: sqlite3.Connection) -> None:
+    opened.create_function("named_parts", 1, lambda text: canonical_json(format1.parts(text)))
+    opened.create_function("field_names", 1, lambda text: canonical_json(sorted(json.loads(text))))

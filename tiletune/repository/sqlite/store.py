@@ -1,0 +1,221 @@
+"""Reading the SQLite repository. A file that does not exist reads as empty."""
+
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+from tiletune.errors import RepositoryError
+from tiletune.formats.alias import Key, Seeded
+from tiletune.repository.interface import Asked, Held, Nearby
+from tiletune.repository.records import Contents, KeyLink, Miss, Record, Run, Subject
+from tiletune.repository.sqlite import connection, rows
+from tiletune.repository.sqlite.database import Database
+from tiletune.repository.sqlite.runs import read_runs
+
+if TYPE_CHECKING:
+    from tiletune.repository.sqlite.jobs import JobQueue
+    from tiletune.repository.sqlite.writer import FileWriter
+
+_NO_KEY = Key("", "", "")
+_RELATED_RUNS = 8
+_SUBJECTS_CONSIDERED = 2000
+_PAGE = 1000
+
+# One statement, since taking SQLite's lock costs as much as the look-up itself.
+_HELD = f"""
+    SELECT {rows.RECORD}, EXISTS (
+        SELECT 1 FROM akg_entries WHERE device = ?1 AND compute = ?4 AND shape IN (?5, 'metadata')
+    ), (
+        SELECT group_concat(config) FROM trials
+        WHERE device = ?1 AND kernel = ?2 AND workload = ?3 AND time_us IS NULL
+    ) FROM (SELECT 1) LEFT JOIN records ON device = ?1 AND kernel = ?2 AND workload = ?3
+"""
+# Jumps from device to device in the index, where DISTINCT would read every record.
+_DEVICES = """
+    WITH RECURSIVE known(name) AS (
+        SELECT min(device) FROM {table} UNION ALL
+        SELECT (SELECT min(device) FROM {table} WHERE device > name) FROM known WHERE name NOT NULL
+    ) SELECT name FROM known WHERE name NOT NULL
+"""
+# From each of the nearest cells that hold records, the few that sort next to the asked sizes.
+_AROUND = """
+    WITH filled(cell) AS (
+        SELECT ?1 + value FROM json_each(?2)
+        WHERE EXISTS (SELECT 1 FROM records WHERE cell = ?1 + value) LIMIT 24
+    )
+    SELECT records.sizes, records.rowid FROM filled CROSS JOIN records WHERE records.rowid IN (
+        SELECT rowid FROM records WHERE cell = filled.cell AND sizes >= ?3 ORDER BY sizes LIMIT 3
+    ) UNION ALL
+    SELECT records.sizes, records.rowid FROM filled CROSS JOIN records WHERE records.rowid IN (
+        SELECT rowid FROM records WHERE cell = filled.cell AND sizes < ?3
+        ORDER BY sizes DESC LIMIT 3
+    )
+"""
+
+
+class Store:
+    """Safe to share between threads, and across a fork: each gets its own connection."""
+
+    def __init__(
+        self,
+        path: Path,
+        wait_s: float = connection.LOCK_WAIT_S,
+        pragmas: str = "",
+        migrates: bool = True,
+    ):
+        self.db = Database(path, wait_s, pragmas, migrates)
+
+    def close(self) -> None:
+        self.db.close()
+
+    def reader(self, asked: Asked = (), neighbours: bool = True) -> Self:
+        return self
+
+    def writer(self) -> "FileWriter":
+        from tiletune.repository.sqlite.writer import FileWriter
+
+        return FileWriter(self.db)
+
+    def jobs(self) -> "JobQueue":
+        from tiletune.repository.sqlite.jobs import JobQueue
+
+        return JobQueue(self.db)
+
+    def require(self) -> None:
+        if not self.db.exists():
+            raise RepositoryError(
+                f"{self.db.path}: no repository is there; it does not exist yet. Tune or seed first"
+            )
+
+    def devices(self) -> list[str]:
+        return sorted({*self._devices("records"), *self.seeded_devices()})
+
+    def seeded_devices(self) -> list[str]:
+        return self._devices("akg_entries")
+
+    def held(self, subject: Subject, key: Key | None = None) -> Held:
+        def read(row: Any) -> Held:
+            *record, seeded, failed = row
+            return Held(
+                None if record[0] is None else rows.record(subject, record),
+                bool(seeded),
+                rows.configs(failed) if failed else (),
+            )
+
+        found: list[Held] = self.db.select(_HELD, (*subject, *(key or _NO_KEY)[:2]), read)
+        return found[0] if found else Held()
+
+    def nearby(self, subject: Subject, size_fields: Sequence[str]) -> list[Nearby]:
+        from tiletune.repository.rules import sizes, transfer
+        from tiletune.repository.sqlite import cells
+
+        def ranked(row: Any) -> tuple[float, tuple[int, ...], int]:
+            theirs = tuple(map(int, row[0].split()))
+            return sizes.distance(place.sizes, theirs), theirs, row[1]
+
+        place = cells.place(subject, size_fields)
+        asked = place.cell, cells.offsets(len(place.sizes)), place.text
+        sql = f"SELECT {rows.SUBJECT}, {rows.RECORD}, trial_times FROM records WHERE rowid = ?"
+        found = []
+        with self.db.snapshot():
+            around = sorted(self.db.select(_AROUND, asked, ranked))
+            for distance, theirs, rowid in around[: transfer.NEAREST]:
+                if distance <= transfer.MAX_DISTANCE:
+                    ((record, times),) = self.db.select(sql, [rowid], rows.record_with_times)
+                    found.append(Nearby(record, theirs, times))
+        return found
+
+    def elsewhere(self, subject: Subject) -> list[Record]:
+        with self.db.snapshot():
+            others = (name for name in self._devices("records") if name != subject.device)
+            held = (self.held(subject._replace(device=name)) for name in others)
+            return [one.record for one in held if one.record]
+
+    def under_key(self, device: str, key: Key) -> Contents:
+        with self.db.snapshot():
+            seeded = self.db.select(
+                f"SELECT {rows.SEEDED} FROM akg_entries "
+                "WHERE device = ? AND compute = ? AND shape IN (?, 'metadata', 'any_shape')",
+                (device, key.compute, key.shape),
+                rows.seeded,
+            )
+            links = self._links(f"device = ? AND ({rows.KEY}) = (?, ?, ?)", device, *key)
+            records = [record for link in links if (record := self.held(link.subject).record)]
+            return Contents(records, links, seeded=seeded)
+
+    def links(self, subject: Subject) -> list[KeyLink]:
+        return self._links(rows.IS_SUBJECT, *subject)
+
+    def runs(self, subject: Subject) -> list[Run]:
+        return read_runs(self.db, rows.IS_SUBJECT, subject)
+
+    def related_runs(self, subject: Subject, size_fields: Sequence[str]) -> list[Run]:
+        from tiletune.repository.rules.sizes import remoteness
+
+        with self.db.snapshot():
+            others = self.db.select(
+                f"SELECT DISTINCT {rows.SUBJECT} FROM trials WHERE kernel = ? "
+                f"AND NOT ({rows.IS_SUBJECT}) ORDER BY device != ?, 1, 3 LIMIT ?",
+                (subject.kernel, *subject, subject.device, _SUBJECTS_CONSIDERED),
+                rows.subject,
+            )
+            others.sort(key=lambda other: remoteness(subject, other, size_fields))
+            return [self.runs(other)[-1] for other in others[:_RELATED_RUNS]]
+
+    def field_sets(self, kernel: str) -> list[list[str]]:
+        sql = "SELECT names FROM field_sets WHERE kernel = ? ORDER BY length(names) DESC, names"
+        return self.db.select(sql, [kernel], lambda row: list(map(str, json.loads(row[0]))))
+
+    def records(
+        self, device: str | None = None, kernel: str | None = None, after: Subject | None = None
+    ) -> Iterator[Record]:
+        """In the order of their subjects. It reads a page at a time, and holds no lock between."""
+        last = after or Subject("", "", "")
+        while page := self.db.select(
+            f"SELECT {rows.SUBJECT}, {rows.RECORD} FROM records WHERE ({rows.SUBJECT}) > (?, ?, ?) "
+            "AND device = coalesce(?, device) AND kernel = coalesce(?, kernel) "
+            f"ORDER BY {rows.SUBJECT} LIMIT {_PAGE}",
+            (*last, device, kernel),
+            rows.whole_record,
+        ):
+            yield from page
+            last = page[-1].subject
+
+    def seeded(self, device: str | None = None) -> list[Seeded]:
+        return self.db.select(
+            f"SELECT {rows.SEEDED} FROM akg_entries WHERE device = coalesce(?, device) "
+            f"ORDER BY device, {rows.KEY}, depth",
+            [device],
+            rows.seeded,
+        )
+
+    def misses(self, device: str | None = None, limit: int = -1) -> list[Miss]:
+        return self.db.select(
+            f"SELECT {rows.MISS} FROM misses WHERE device = coalesce(?, device) "
+            f"ORDER BY times DESC, {rows.MISS} LIMIT ?",
+            (device, limit),
+            rows.miss,
+        )
+
+    def contents(self, device: str | None = None, trials: bool = True) -> Contents:
+        of_device = "device = coalesce(?, device)"
+        with self.db.snapshot(checked=True):
+            return Contents(
+                list(self.records(device)),
+                self._links(of_device, device),
+                read_runs(self.db, of_device, [device]) if trials else [],
+                self.seeded(device),
+                self.misses(device),
+            )
+
+    def count(self, table: Literal["records", "misses"]) -> int:
+        found = self.db.select(f"SELECT count(*) FROM {table}")
+        return int(found[0][0]) if found else 0
+
+    def _devices(self, table: str) -> list[str]:
+        return self.db.select(_DEVICES.format(table=table), (), lambda row: str(row[0]))
+
+    def _links(self, condition: str, *values: object) -> list[KeyLink]:
+        sql = f"SELECT {rows.LINK} FROM akg_keys WHERE {condition} ORDER BY {rows.LINK}"
+        return self.db.select(sql, values, rows.link)

@@ -1,0 +1,59 @@
+"""Turning what a repository knows to be undone into work: logged misses, and stale records."""
+
+from collections.abc import Iterable, Sequence
+
+from tiletune.errors import InputError, warn
+from tiletune.formats.alias import Alias
+from tiletune.formats.request import Placed, Request
+from tiletune.repository.interface import Repository
+from tiletune.repository.listing import Selection, select
+from tiletune.repository.records import MEASURE, Miss
+from tiletune.repository.spaces import Spaces
+from tiletune.tuner.outcome import Outcome
+from tiletune.tuner.settings import Settings
+
+
+def missed(misses: Iterable[Miss], spaces: Spaces) -> list[Placed]:
+    return [(request_of(miss, spaces), spaces.device(miss.subject.device)) for miss in misses]
+
+
+def request_of(miss: Miss, spaces: Spaces) -> Request:
+    alias = Alias.of(miss.akg_key)
+    try:
+        return Request(
+            spaces.kernel(miss.subject.kernel).workload(miss.subject.fields), None, alias
+        )
+    except InputError as error:
+        hint = "For a kernel of your own, give its file: tiletune tune --misses kernel.toml"
+        return Request(None, miss.subject.kernel, alias, error=f"{error}. {hint}")
+
+
+def clear(store: Repository, misses: Sequence[Miss], outcomes: Sequence[Outcome]) -> None:
+    """Those that failed stay in the log."""
+    answered = zip(misses, outcomes, strict=False)
+    if done := [miss for miss, one in answered if one.answer and one.answer.match == "exact"]:
+        store.writer().clear_misses(done)
+
+
+def stale(
+    store: Repository, spaces: Spaces, device: str | None, settings: Settings
+) -> list[Placed]:
+    """Each is done again in the way that it was, so `--measure` goes to those that had one."""
+    placed, unknown = [], set()
+    for one in select(store.contents(device, trials=False), Selection(), spaces, "workload"):
+        subject, space = one.record.subject, one.space
+        if space is None:
+            unknown.add(f"{subject.kernel} on {subject.device}")
+        elif one.stale:
+            request, way = Request.typed(space.workload), one.record.made_with.get(MEASURE, "")
+            had_measure = way.startswith(("command", "function"))
+            if had_measure and settings.measure is None:
+                reason = f"it was measured with a {way.split()[0]} of yours. Give --measure"
+                request = Request(None, subject.text, error=reason)
+            elif one.record.evidence == "predicted" and settings.measure is not None:
+                reason = "it is a prediction; run tune --stale without --measure"
+                request = Request(None, str(space.workload), skipped=reason)
+            placed.append((request, space.device))
+    for name in sorted(unknown):
+        warn(f"whether the records of {name} are stale cannot be told without its file")
+    return placed
