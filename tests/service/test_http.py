@@ -108,6 +108,17 @@ def test_records_are_filtered_and_paged(server, run):
     assert "needs a kernel" in server.get("records", 422, field="m=1")["error"]
 
 
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [('{"a": {}, "a": 1}', "'a' appears twice"), ('{"a": NaN}', "only finite")],
+)
+def test_a_seed_is_read_as_strictly_as_a_file(server, body, cause):
+    response = server.http.post(
+        "/v1/seed", content=body, headers={"Content-Type": "application/json"}
+    )
+    assert response.status_code == 422 and cause in response.json()["error"]
+
+
 def test_an_akg_file_is_seeded_and_comes_back(server):
     tree = samples.akg_file(samples.MATMUL_KEY, samples.LIBRARY_DIM)
     assert server.post("seed?device=910b3", tree)["entries"] == 1

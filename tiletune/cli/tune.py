@@ -19,7 +19,7 @@ from tiletune.cli.common import (
 from tiletune.cli.model_options import ModelOptions, with_model_options
 from tiletune.errors import InputError
 from tiletune.formats.request import Placed
-from tiletune.report.job import JobProgress, print_job, print_requests
+from tiletune.report.job import JobProgress, print_dry_run, print_job
 from tiletune.repository.interface import Repository
 from tiletune.repository.spaces import Spaces
 from tiletune.tuner import backlog
@@ -112,7 +112,7 @@ def tune_command(
     if as_json:
         common.print_json([outcome.as_json() for outcome in outcomes])
     elif dry_run:
-        print_requests([outcome.request for outcome in outcomes])
+        print_dry_run(outcomes)
     else:
         print_job(outcomes)
     common.finish(outcomes)

@@ -12,6 +12,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from tiletune.errors import plural
 from tiletune.formats.request import Request
 from tiletune.report import tables
+from tiletune.report.profile import print_profiles
 from tiletune.report.text import gain, microseconds, printable, wrapped
 from tiletune.tuner.outcome import Outcome
 
@@ -65,9 +66,10 @@ def print_job(outcomes: Sequence[Outcome]) -> None:
     single = {
         one.request.source if one.request.is_described else one.request.workload: (one, one.answer)
         for one in outcomes
-        if one.answer is not None and one.request.point is None
+        if one.answer is not None and one.request.point is None and one.request.profiled is None
     }
     tables.print_results([tables.outcome_result(*pair) for pair in single.values()])
+    print_profiles(outcomes)
     print_ranges(outcomes)
     print_steps(outcomes)
     tables.print_summary(outcomes)
@@ -129,8 +131,13 @@ def _step_cells(shares: Sequence[_Share]) -> list[str]:
     ]
 
 
+def print_dry_run(outcomes: Sequence[Outcome]) -> None:
+    print_profiles(outcomes)
+    if requests := [one.request for one in outcomes if one.request.profiled is None]:
+        print_requests(requests)
+
+
 def print_requests(requests: Sequence[Request]) -> None:
-    """For `--dry-run`."""
     rows = []
     for request in requests:
         fault = f"skipped: {request.skipped}" if request.skipped else f"failed: {request.error}"

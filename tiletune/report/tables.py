@@ -132,6 +132,8 @@ def print_summary(outcomes: Sequence[Outcome]) -> None:
     """What was tuned, kept, skipped and failed, each with its reason."""
     by_reason: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
     for outcome in outcomes:
+        if outcome.request.profiled and outcome.status == "skipped":
+            continue  # its profile's table has said why
         notes = outcome.answer.notes if outcome.answer else ()
         for reason in filter(None, (outcome.reason, *notes)):
             by_reason[str(outcome.status), reason][_short_label(outcome)] = None

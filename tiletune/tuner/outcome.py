@@ -50,6 +50,7 @@ class Outcome(NamedTuple):
             "akg_attrs": self.akg_attrs,
             "source": request.source,
             "use": request.use and request.use.as_json(),
+            "profile": request.profiled and request.profiled._asdict(),
             "status": self.status,
             "reason": self.reason,
             "error": self.reason if self.status == "failed" else None,
@@ -76,7 +77,9 @@ def open_space(request: Request, device: Device) -> Space | Outcome:
         space = Space.of(request.workload, device)
         space.default()
     except InputError as error:
-        return Outcome(request, device.name, None, "failed", str(error))
+        # A profile holds all that ran, and nobody asked for this part of it.
+        status: Status = "skipped" if request.profiled else "failed"
+        return Outcome(request, device.name, None, status, str(error))
     return space
 
 

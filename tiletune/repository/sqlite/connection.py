@@ -17,6 +17,7 @@ APPLICATION_ID = int.from_bytes(b"tile")
 LOCK_WAIT_S = 300.0
 _TRY_S = 0.1  # SQLite does not heed Ctrl-C while it waits
 _SAY_AFTER_S = 2.0
+_OLDEST_SQLITE = (3, 24)  # for ON CONFLICT DO UPDATE
 
 T = TypeVar("T")
 
@@ -31,6 +32,8 @@ def connect(path: Path, wait_s: float, create: bool = False) -> sqlite3.Connecti
     drives. Readers ask for write access too, so that they can roll back what a killed writer left;
     SQLite falls back to reading where the file is read-only.
     """
+    if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
+        raise _unfit_sqlite()
     uri = path.absolute().as_uri()
     if path.is_dir():
         raise RepositoryError(f"{path} is a folder. Name a database file, such as tiletune.db")
@@ -112,6 +115,8 @@ def explained(error: Exception, path: Path) -> RepositoryError:
         return RepositoryError(
             f"{path}: cannot open it ({error}). Check permissions and free space"
         )
+    if "no such table: json_each" in str(error):
+        return _unfit_sqlite()
     return _damaged(path, error)
 
 
@@ -145,6 +150,14 @@ def _no_locks(path: Path) -> RepositoryError:
     return RepositoryError(
         f"{path}: its file system does not support locks, which a database needs. Keep it on a "
         "local disk, and share it with tiletune serve or as a JSON export"
+    )
+
+
+def _unfit_sqlite() -> RepositoryError:
+    oldest = ".".join(map(str, _OLDEST_SQLITE))
+    return RepositoryError(
+        f"tiletune needs SQLite {oldest} or later with its JSON functions, and this Python has "
+        f"{sqlite3.sqlite_version}. Use a Python with a newer one, such as conda's"
     )
 
 

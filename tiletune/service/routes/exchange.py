@@ -3,29 +3,34 @@
 from enum import StrEnum
 from typing import Annotated, Any, Literal
 
-from fastapi import Body, FastAPI, Query, Response
+from fastapi import FastAPI, Query, Request, Response
 
 from tiletune import exchange
 from tiletune.exchange import seeding
 from tiletune.exchange.base import Input, Options
-from tiletune.files import check_nesting
+from tiletune.files import parse_json
 from tiletune.repository import mapping
 from tiletune.repository.interface import Offer
 from tiletune.repository.rules.failures import without_trials
 from tiletune.service import models
-from tiletune.service.routes import json_response
+from tiletune.service.routes import JSON, json_response
 from tiletune.service.state import Service
 
 _SENT = {name: one for name, one in exchange.FORMATS.items() if one.media_type}
 Format = StrEnum("Format", list(_SENT))  # type: ignore[misc]
+_SEED_BODY = {
+    "description": "An AKG repository, or a JSON export.",
+    "required": True,
+    "content": {JSON: {"schema": {"type": "object"}}},
+}
 
 
 def add_routes(app: FastAPI, service: Service) -> None:
     configuration, store = service.configuration, service.store
 
-    @app.post("/v1/seed", tags=["exchange"])
+    @app.post("/v1/seed", tags=["exchange"], openapi_extra={"requestBody": _SEED_BODY})
     async def seed(
-        body: Annotated[dict[str, Any], Body(description="An AKG repository, or a JSON export.")],
+        request: Request,
         device: Annotated[models.Name | None, Query(description="Of AKG's entries.")] = None,
         akg_path: Literal["library", "polyhedral"] | None = None,
         terms: Annotated[Offer, Query(description="`replace` takes their pins.")] = "merge",
@@ -33,10 +38,10 @@ def add_routes(app: FastAPI, service: Service) -> None:
     ) -> dict[str, Any]:
         """All or nothing. A record takes the place of a stored one only if it wins."""
         options = Options(configuration.device(device), configuration.spaces(), akg_path)
+        body = await request.body()  # FastAPI's parser would drop a repeated key, and keep a NaN
 
         def merge() -> dict[str, Any]:
-            check_nesting(body)
-            contents = seeding.read_input(Input.body(body), options)
+            contents = seeding.read_input(Input.body(parse_json(body)), options)
             return store.writer().offer(contents, options.spaces, terms, dry_run)._asdict()
 
         return await service.write(merge)
