@@ -41,7 +41,7 @@ def find(name: str, declared: Collection[str] = ()) -> Device:
 def float_dtypes(device: Device) -> tuple[str, ...]:
     """The types that a whole model can run in, the usual one first."""
     if not isinstance(device, AscendChip):
-        return ("float32",)
+        return ("float32", "bfloat16", "float16") if device.target == "cpu" else ("float32",)
     runs = {"float16": True, "bfloat16": device.bfloat16, "float32": device.float32_macs_per_cycle}
     return tuple(dtype for dtype, supported in runs.items() if supported)
 

@@ -26,6 +26,9 @@ Arrays = Mapping[str, NDArray[Any]]
 Runner = Callable[[Config], float]
 """Measures one config in microseconds. Any exception is that trial's reason for failing."""
 
+Table = Sequence[tuple[int, Config]]
+"""Configs, each after the largest size that it is for, in rising order."""
+
 S = TypeVar("S", bound="Space")
 
 
@@ -232,6 +235,13 @@ class Code(ABC):
     @abstractmethod
     def function(self, config: Config) -> Callable[..., Any]:
         """The compiled kernel, as users call it."""
+
+    @abstractmethod
+    def table_source(self, table: Table) -> str:
+        """One kernel for any m, which is given at run time. May raise `InputError`."""
+
+    @abstractmethod
+    def table_function(self, table: Table) -> Callable[..., Any]: ...
 
     @abstractmethod
     def runner(self, timeout_s: float) -> AbstractContextManager[Runner]: ...

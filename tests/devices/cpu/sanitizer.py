@@ -39,7 +39,9 @@ def check_against_numpy(space, config):
     bench.verify()
 
 
-def check_sanitized(space, config, folder):
+def check_sanitized(space, config, folder, command=None, emulator=()):
+    """`command` replaces the compiler and its flags."""
+    command = command or [*compiler.find().command, *FLAGS]
     bench = Bench(space.code)
     bench.reset()
     arrays = bench.arrays
@@ -48,9 +50,9 @@ def check_sanitized(space, config, folder):
     main = MAIN % (", ".join(str(a.nbytes) for a in arrays), space.code.entry, ", ".join(values))
     source, program = folder / "kernel.c", folder / "kernel"
     source.write_text(space.code.source(config) + main)
-    subprocess.run([*compiler.find().command, *FLAGS, source, "-o", program, "-lm"], check=True)
+    subprocess.run([*command, source, "-o", program, "-lm"], check=True)
     done = subprocess.run(
-        [program],
+        [*emulator, program],
         input=b"".join(array.tobytes() for array in arrays),
         capture_output=True,
         env=os.environ | {"ASAN_OPTIONS": "detect_leaks=0"},

@@ -27,7 +27,7 @@ def test_other_names_are_no_cpu(name):
 
 def test_another_cpu_serves_source_but_neither_runs_nor_measures(run, tmp_path):
     source = run("build", *str(WORK).split(), "--device", XEON, "--emit", "source").stdout
-    assert "#define LANES 16\n#define THREADS 20\n" in source
+    assert {"#define LANES 16", "#define THREADS 20"} < set(source.splitlines())
     kernel = tiletune.build(WORK, XEON, tmp_path / "none.db")
     assert (kernel.device, kernel.plan["lanes"]) == (XEON, 16)
     with pytest.raises(tiletune.InputError, match="another CPU than this machine's"):

@@ -56,7 +56,7 @@ class ToyCode(CpuCode):
         return [Argument("x", ("length",)), Argument("y", ("length",), role="out")]
 
     def constants(self, config):
-        return {"FAULT": config["fault"]}
+        return {"FAULT": config["fault"], "THREADS": self.space.device.threads}
 
     def body(self, config):
         return BODY

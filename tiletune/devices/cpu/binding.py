@@ -1,6 +1,7 @@
 """Calling a compiled kernel on NumPy arrays, which are checked first."""
 
 import ctypes
+import struct
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -15,6 +16,7 @@ Call = Callable[..., int]
 
 _NO_MEMORY = -1  # TT_NO_MEMORY in threads.h
 _REFUSED = -2  # TT_REFUSED in python.h
+_RANK = 16  # TT_RANK there
 
 
 class Argument(NamedTuple):
@@ -31,16 +33,9 @@ class Argument(NamedTuple):
 
 def export(entry: str, arguments: Sequence[Argument]) -> str:
     """The C that, after python.h, lets `bind` find an entry point."""
-    names = list(dict.fromkeys(n for one in arguments for n in one.shape if isinstance(n, str)))
     values = [f"pointers[{i}]" for i in range(len(arguments))]
-    values += [f"sizes[{i}]" for i in range(len(names))]
-
-    def described(one: Argument) -> str:
-        shape = [-1 - names.index(n) if isinstance(n, str) else n for n in one.shape]
-        facts = f'"{storage(one.dtype).char}", {int(one.role != "in")}, {len(shape)}'
-        return f"{{{facts}, (const int64_t[]){{{', '.join(map(str, shape or [0]))}}}}}"
-
-    return f"TT_EXPORT({entry}, ({', '.join(values)}), {', '.join(map(described, arguments))})\n"
+    values += [f"sizes[{i}]" for i in range(len(_named_sizes(arguments)))]
+    return f"TT_EXPORT({entry}, {', '.join(values)})\n"
 
 
 def bind(library: Path, entry: str, arguments: Sequence[Argument]) -> Call:
@@ -50,7 +45,7 @@ def bind(library: Path, entry: str, arguments: Sequence[Argument]) -> Call:
     except OSError as error:
         raise TuningError(f"cannot load a compiled kernel; delete it: {error}") from None
     maker.restype = ctypes.py_object
-    function: Call = maker()
+    function: Call = maker(ctypes.py_object(_described(arguments)))
 
     def call(*arrays: Any) -> int:
         status = function(*arrays)
@@ -79,6 +74,22 @@ def check(arguments: Sequence[Argument], arrays: Sequence[Any]) -> dict[str, int
             if distinct and np.may_share_memory(array, other_array):
                 raise InputError(f"{written.name} is written, so it must not overlap {other.name}")
     return sizes
+
+
+def _named_sizes(arguments: Sequence[Argument]) -> list[str]:
+    return list(dict.fromkeys(n for one in arguments for n in one.shape if isinstance(n, str)))
+
+
+def _described(arguments: Sequence[Argument]) -> bytes:
+    """As an array of python.h's `tt_argument`."""
+    names, described = _named_sizes(arguments), []
+    for one in arguments:
+        shape = [-1 - names.index(n) if isinstance(n, str) else n for n in one.shape]
+        facts = storage(one.dtype).char.encode(), one.role != "in", len(shape)
+        described.append(
+            struct.pack(f"8s{2 + _RANK}q", *facts, *shape, *[0] * (_RANK - len(shape)))
+        )
+    return b"".join(described)
 
 
 def _check_one(argument: Argument, array: Any, sizes: dict[str, int]) -> None:

@@ -25,7 +25,8 @@ def stored(values: NDArray[Any], dtype: str) -> NDArray[Any]:
     """Values as a kernel takes them."""
     if dtype != "bfloat16":
         return np.asarray(values, dtype)
-    bits: NDArray[Any] = dtypes.cast(values, dtype).view(np.uint32) >> np.uint32(16)
+    rounded = values.astype(np.float32) if values.itemsize == 1 else dtypes.cast(values, dtype)
+    bits: NDArray[Any] = rounded.view(np.uint32) >> np.uint32(16)
     return bits.astype(np.uint16)
 
 

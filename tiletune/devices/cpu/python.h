@@ -25,15 +25,18 @@ void PyErr_Clear(void);
 void *PyEval_SaveThread(void);
 void PyEval_RestoreThread(void *);
 PyObject *PyLong_FromLong(long);
+int PyBytes_AsStringAndSize(PyObject *, char **, intptr_t *);
 PyObject *PyCFunction_NewEx(PyMethodDef *, PyObject *, PyObject *);
 
 #define TT_REFUSED (-2)
 #define TT_NAMED_SIZES 8
+#define TT_RANK 16
 
+// As binding.py packs it. Shapes are data, so that one library can serve many.
 struct tt_argument {
-    const char *format;
-    int is_written, rank;
-    const int64_t *shape;  // -1 stands for the first named size, -2 for the second, ...
+    char format[8];
+    int64_t is_written, rank;
+    int64_t shape[TT_RANK];  // -1 stands for the first named size, -2 for the second, ...
 };
 
 static int tt_fits(const struct tt_argument *argument, const Py_buffer *view, int64_t *sizes) {
@@ -59,8 +62,13 @@ static int tt_overlap(const struct tt_argument *arguments, const Py_buffer *view
 }
 
 static __attribute__((noinline)) PyObject *tt_call(
-    int (*entry)(void *const *pointers, const int64_t *sizes), const struct tt_argument *arguments,
-    int count, PyObject *const *arrays, intptr_t given) {
+    int (*entry)(void *const *pointers, const int64_t *sizes), PyObject *described,
+    PyObject *const *arrays, intptr_t given) {
+    char *packed;
+    intptr_t length;
+    if (PyBytes_AsStringAndSize(described, &packed, &length)) return NULL;
+    const struct tt_argument *arguments = (const void *)packed;
+    int count = length / sizeof *arguments;
     Py_buffer views[count];
     void *pointers[count];
     int64_t sizes[TT_NAMED_SIZES];
@@ -85,18 +93,16 @@ static __attribute__((noinline)) PyObject *tt_call(
     return PyLong_FromLong(status);
 }
 
-// Defines python_ENTRY(), which returns the Python function. `values` are those of ENTRY's
-// parameters, in terms of `pointers` and `sizes`. The rest are its `tt_argument`s.
-#define TT_EXPORT(entry, values, ...)                                                          \
+// Defines python_ENTRY(bytes of its `tt_argument`s), which returns the Python function. The rest
+// are the values of ENTRY's parameters, in terms of `pointers` and `sizes`.
+#define TT_EXPORT(entry, ...)                                                                  \
     static int entry##_unpacked(void *const *pointers, const int64_t *sizes) {                 \
-        return entry values;                                                                   \
+        return entry(__VA_ARGS__);                                                             \
     }                                                                                          \
-    static const struct tt_argument entry##_arguments[] = {__VA_ARGS__};                       \
     static PyObject *entry##_method(PyObject *self, PyObject *const *arrays, intptr_t given) { \
-        int count = sizeof entry##_arguments / sizeof(struct tt_argument);                     \
-        return tt_call(entry##_unpacked, entry##_arguments, count, arrays, given);             \
+        return tt_call(entry##_unpacked, self, arrays, given);                                 \
     }                                                                                          \
-    PyObject *python_##entry(void) {                                                           \
+    PyObject *python_##entry(PyObject *described) {                                            \
         static PyMethodDef definition = {#entry, entry##_method, METH_FASTCALL, NULL};         \
-        return PyCFunction_NewEx(&definition, NULL, NULL);                                     \
+        return PyCFunction_NewEx(&definition, described, NULL);                                \
     }

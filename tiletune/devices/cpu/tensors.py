@@ -6,7 +6,7 @@ Neither package is imported here: a caller who has such an array has imported it
 import ctypes
 import sys
 from collections.abc import Callable
-from functools import cache, wraps
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -14,18 +14,27 @@ import numpy as np
 from tiletune.errors import InputError
 
 
-def accepting(function: Callable[..., Any]) -> Callable[..., Any]:
-    """New results are of the kind of array that came in."""
+class Accepting:
+    """A kernel whose new results are of the kind of array that came in."""
 
-    @wraps(function)
-    def call(*given: Any, **named: Any) -> Any:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+        self.__doc__ = function.__doc__
+
+    def __call__(self, /, *given: Any, **named: Any) -> Any:
         if all(map(_is_plain, given)) and all(map(_is_plain, named.values())):
-            return function(*given, **named)
+            return self._function(*given, **named)
         views = _Views()
         arguments = {name: views.of(value) for name, value in named.items()}
-        return views.back(function(*map(views.of, given), **arguments))
+        return views.back(self._function(*map(views.of, given), **arguments))
 
-    return call
+    @property
+    def pack(self) -> "Accepting":
+        return Accepting(self._function.pack)  # type: ignore[attr-defined]
+
+    @property
+    def unchecked(self) -> Any:
+        return self._function.unchecked  # type: ignore[attr-defined]
 
 
 @cache

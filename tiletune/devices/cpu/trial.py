@@ -2,13 +2,15 @@
 
 import math
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
+from itertools import cycle
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tiletune.devices.cpu import memory
 from tiletune.devices.cpu.binding import Argument, Call
 from tiletune.devices.cpu.elements import storage, stored, values_of
 from tiletune.errors import TuningError
@@ -16,6 +18,10 @@ from tiletune.errors import TuningError
 _TIMING_S = 0.05
 _HOPELESS_TIMING_S = 0.005
 _HOPELESS = 1.3  # times the best so far
+_COLD_RUN_S = 0.002
+_COLD_CACHES = 4  # A cache keeps a share of a cycle that is only a little too long for it.
+_COLD_BYTES = 2**27, 2**30  # the least, for a system that hides its last level, and the most
+_MAX_COLD_COPIES = 2**15
 _POISON = 0xFF  # in every byte: NaN as a float
 
 
@@ -23,6 +29,12 @@ class Problem(Protocol):
     """What a trial needs to know of a workload."""
 
     tolerance: float
+
+    @property
+    def cold(self) -> str | None: ...
+
+    @property
+    def cache_bytes(self) -> int: ...
 
     def arguments(self) -> Sequence[Argument]: ...
 
@@ -50,14 +62,19 @@ class Bench:
             for one in self.arguments
         ]
         self.best_s = math.inf
+        self._turns = cycle(self._with_cold_copies() if problem.cold else [self.arrays])
 
     def trial(self, config: Mapping[str, Any]) -> float:
-        """The fastest of several calls, in microseconds: other work only ever adds time."""
+        """The fastest of several runs, in microseconds: other work only ever adds time."""
         call = self.problem.compiled(config)
         self.reset()
-        first_s = self._time(call)
+        start_s = time.perf_counter()
+        fastest_s = self._run(call)
+        spent_s = time.perf_counter() - start_s
         self.verify()
-        fastest_s = self._repeat(lambda: self._time(call), first_s)
+        start_s = time.perf_counter() - spent_s
+        while time.perf_counter() - start_s < self._timing_s(fastest_s):
+            fastest_s = min(fastest_s, self._run(call))
         self.best_s = min(self.best_s, fastest_s)
         return fastest_s * 1e6
 
@@ -82,21 +99,32 @@ class Bench:
     def _margins(self) -> Mapping[str, NDArray[Any]]:
         return self.problem.margins(self.inputs)
 
-    def _time(self, call: Call) -> float:
-        start = time.perf_counter()
-        status = call(*self.arrays)
-        elapsed_s = time.perf_counter() - start
-        if status:
-            raise TuningError(f"the kernel refused its input with status {status}")
-        return elapsed_s
+    def _timing_s(self, fastest_s: float) -> float:
+        return _TIMING_S if fastest_s < _HOPELESS * self.best_s else _HOPELESS_TIMING_S
 
-    def _repeat(self, run: Callable[[], float], first_s: float) -> float:
-        fastest_s = spent_s = first_s
-        while spent_s < (_TIMING_S if fastest_s < _HOPELESS * self.best_s else _HOPELESS_TIMING_S):
-            elapsed_s = run()
-            fastest_s = min(fastest_s, elapsed_s)
-            spent_s += elapsed_s
-        return fastest_s
+    def _run(self, call: Call) -> float:
+        """Seconds for a call. On cold copies it is the mean of several, since the fastest would
+        be one whose copy happened to stay in the cache."""
+        start_s, calls = time.perf_counter(), 0
+        while True:
+            status = call(*next(self._turns))
+            elapsed_s, calls = time.perf_counter() - start_s, calls + 1
+            if status:
+                raise TuningError(f"the kernel refused its input with status {status}")
+            if not self.problem.cold or elapsed_s >= _COLD_RUN_S:
+                return elapsed_s / calls
+
+    def _with_cold_copies(self) -> list[list[NDArray[Any]]]:
+        """The arrays, with each of so many copies of the cold one that none stays cached."""
+        at = [one.name for one in self.arguments].index(self.problem.cold or "")
+        least, most = _COLD_BYTES
+        total_bytes = min(max(_COLD_CACHES * self.problem.cache_bytes, least), most)
+        cold, turns = self.arrays[at], [self.arrays]
+        for _ in range(min(total_bytes // cold.nbytes, _MAX_COLD_COPIES)):
+            copy = memory.zeros(cold.shape)
+            copy[...] = cold
+            turns.append([*self.arrays[:at], copy, *self.arrays[at + 1 :]])
+        return turns
 
 
 def compare(

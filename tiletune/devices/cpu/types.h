@@ -7,18 +7,30 @@ typedef uint8_t bytes __attribute__((vector_size(LANES)));
 
 // GCC widens a vector one half at a time, so the instructions are named where they are known.
 #if (LANES == 16 && defined(__AVX512F__)) || (LANES == 8 && defined(__AVX2__) && defined(__F16C__))
-#define X86_WIDEN(instruction, wide, narrow) __asm__(instruction " %1, %0" : "=v"(wide) : "vm"(narrow))
+#define AVX
 #elif LANES == 4 && defined(__aarch64__)
 #define NEON
+#endif
+
+#ifdef __clang__  // Given the choice, it would store the operand first.
+#define NARROW "v"
+#else
+#define NARROW "vm"
 #endif
 
 #define JOINED(a, b) a##b
 #define FOR_TYPE(function, dtype) JOINED(function##_, dtype)  // `dtype` may be a macro
 
+INLINE vec vload_bytes(const void *p) {
+    vec v;
+    memcpy(&v, p, sizeof v);
+    return v;
+}
+
 INLINE uvec widened(shorts narrow) {
-#ifdef X86_WIDEN
+#ifdef AVX
     uvec wide;
-    X86_WIDEN("vpmovzxwd", wide, narrow);
+    __asm__("vpmovzxwd %1, %0" : "=v"(wide) : NARROW(narrow));
     return wide;
 #else
     return __builtin_convertvector(narrow, uvec);
@@ -41,8 +53,8 @@ INLINE shorts to_bfloat16(vec v) {
 
 INLINE vec from_float16(shorts bits) {
     vec v;
-#ifdef X86_WIDEN
-    X86_WIDEN("vcvtph2ps", v, bits);
+#ifdef AVX
+    __asm__("vcvtph2ps %1, %0" : "=v"(v) : NARROW(bits));
 #elif defined(NEON)
     __asm__("fcvtl %0.4s, %1.4h" : "=w"(v) : "w"(bits));
 #else
@@ -55,7 +67,7 @@ INLINE vec from_float16(shorts bits) {
 
 INLINE shorts to_float16(vec v) {
     shorts bits;
-#ifdef X86_WIDEN
+#ifdef AVX
     __asm__("vcvtps2ph $0, %1, %0" : "=v"(bits) : "v"(v));
 #elif defined(NEON)
     __asm__("fcvtn %0.4h, %1.4s" : "=w"(bits) : "w"(v));

@@ -79,11 +79,15 @@ class Matmul(Kernel):
             "n0": "columns of an output tile",
             "mr": "rows of the register tile",
             "nr": "columns of the register tile",
-            "packA": "1: A is copied into panels first; 0: read in place",
-            "packB": "1: B is copied into panels first; 0: read in place",
-            "prefetch": "1: the next block of B is fetched during the arithmetic",
+            "kSplit": "parts of the sum, each a task of its own",
+            "packA": "float32 with varying weights: 1 copies A first, 0 reads it in place",
+            "packB": "likewise for B",
             "swizzlCount": "tiles across one band of the order in which threads take them",
             "swizzlDirect": "0: bands of rows; 1: bands of columns",
+            "prefetch": "above 0, B is fetched ahead; for a few rows on panels, by so many bytes",
+            "prefetchLevel": "other types, or constant weights: the cache that B is fetched into",
+            "convert": "1: weights are widened once for all rows; 0: on each load",
+            "dot": "1: bfloat16 uses the CPU's dot product, if it has one",
         },
     }
 
@@ -99,6 +103,9 @@ class Matmul(Kernel):
     def space_module(self, workload: Workload, device: Device) -> str:
         if device.target == "ascend":
             return _ASCEND_SPACES[workload["path"]]
+        is_plain = workload["weight_dtype"] == "float32" and workload["weights"] == "varying"
+        if device.target == "cpu" and not is_plain:
+            return "cpu.panels"
         return super().space_module(workload, device)
 
 

@@ -26,6 +26,9 @@ CASES = {
     "in place transposed": ("avx2", (9, 11, 29), A, config(8, 4, 48, 4, 24, packB=0)),
     "dot": ("avx512", (7, 83, 23), B | BATCHES, config(6, 32, 12, 3, 6, packB=0)),
     "dot packed": ("generic", (5, 27, 11), BOTH, config(4, 16, 8, 2, 4, packA=1, packB=0)),
+    "split packed": ("avx2", (7, 101, 19), BATCHES, config(6, 18, 32, 6, 16, kSplit=4)),
+    "split sweep": ("avx2", (2, 23, 21), BATCHES, config(2, 3, 32, 2, 8, packB=0, kSplit=3)),
+    "split dot": ("avx2", (3, 83, 5), B | BATCHES, config(3, 16, 4, 3, 2, packB=0, kSplit=2)),
     "tile over the problem": ("avx2", (2, 3, 5), {}, config(600, 512, 256, 6, 16, packA=1)),
 }
 

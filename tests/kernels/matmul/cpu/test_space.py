@@ -71,7 +71,7 @@ def test_refusals_name_the_limit(changes, fields, refusal):
 
 @pytest.mark.parametrize(
     ("fields", "message"),
-    [({"dtype": "float16"}, "Give dtype=float32"), ({"b_format": "nz"}, "the cpu needs nd")],
+    [({"dtype": "float16", "a_format": "nz"}, "a_format=nz"), ({"b_format": "nz"}, "needs nd")],
 )
 def test_what_the_cpu_cannot_run_is_refused(fields, message):
     with pytest.raises(InputError, match=message):
@@ -90,7 +90,8 @@ def test_the_plan_counts_tiles_and_threads():
 
 
 def test_the_listed_parameters_are_the_real_ones():
-    assert tuple(built_in("matmul").parameters["cpu"]) == matmul(1, 1, 1).parameters
+    real = {*matmul(1, 1, 1).parameters, *matmul(1, 1, 1, weights="cold").parameters}
+    assert set(built_in("matmul").parameters["cpu"]) == real
 
 
 @pytest.mark.parametrize("isa", ["avx512", "avx2", "neon"])
@@ -105,6 +106,14 @@ def test_defaults_suit_the_shape(isa):
     assert plan(1, 4096, 4096)["method"] == "sweep"
     assert plan(2, 4096, 4096, trans_b=True)["method"] == "dot"
     assert plan(16, 16, 16)["threads"] == 1
+
+
+@pytest.mark.parametrize("weights", ["varying", "cold"])
+def test_threads_share_the_sum_of_a_small_result(weights):
+    space = matmul(2, 100_000, 4, chip(threads=8), weights=weights)
+    plan = space.plan(space.default())
+    assert plan["kSplit"] > 1
+    assert plan["threads"] == 8
 
 
 def test_the_model_knows_the_caches():

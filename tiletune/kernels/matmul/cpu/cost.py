@@ -64,7 +64,8 @@ class _Model:
         self.m_tiles, self.n_tiles = np.ceil(m / self.m0), np.ceil(n / self.n0)
         self.passes = np.ceil(k / self.k0)
         self.row_panels, self.column_panels = np.ceil(m / self.mr), np.ceil(n / self.nr)
-        self.tasks = p.batch * self.m_tiles * self.n_tiles
+        self.parts = p.parts(c)
+        self.tasks = p.batch * self.m_tiles * self.n_tiles * self.parts
         self.threads = np.minimum(self.tasks, device.threads)
         self.b_bytes = FLOAT_BYTES * k * n
         self.block_bytes = FLOAT_BYTES * self.k0 * np.where(self.is_dot, self.nr, self.n0)
@@ -76,13 +77,14 @@ class _Model:
         total_bytes = p.batch * (self.b_bytes + FLOAT_BYTES * self.m * (self.k + self.n))
         per_byte = self.per_byte(total_bytes / threads, total_bytes)
         one = self.with_b(self.arithmetic(), per_byte) + self.packing() + self.a_and_c(per_byte)
-        task_share = self.m0 * self.n0 / (p.batch * self.m * self.n)
+        task_share = self.m0 * self.n0 / (p.batch * self.m * self.n * self.parts)
         busiest_share = np.minimum(
             np.ceil(self.tasks / threads) * task_share, (1 - task_share) / threads + task_share
         )
         busiest_share += (threads > 1) * _STRAGGLING_SHARE * task_share
         work = p.batch * one + self.tasks * _TASK
-        cycles: Times = work * busiest_share + _CALL + (threads > 1) * _HANDOVER
+        merging = (self.parts > 1) * (_HANDOVER / 2 + self.parts * p.batch * self.m * self.n)
+        cycles: Times = work * busiest_share + merging + _CALL + (threads > 1) * _HANDOVER
         return cycles
 
     def arithmetic(self) -> Any:
@@ -151,7 +153,7 @@ class _Model:
         unfetched = read_bytes * per_byte * (1 + _RESTART_BYTES * restarts)
         unfetched *= np.where(per_byte > _L3_BYTE, _UNFETCHED_MEMORY_FACTOR, 1)
 
-        blocks = np.where(self.is_dot, np.inf, self.passes * self.tasks / self.threads)
+        blocks = np.where(self.is_dot, np.inf, self.passes / self.parts * self.tasks / self.threads)
         kept = 1 - _excess((2 + self.packs_b) * self.block_bytes, self.l2_bytes)
         share = self.fetches * (1 - 1 / blocks) * kept
         fetched = read_bytes * per_byte * (1 + _RESTART_BYTES / long_run_bytes)

@@ -61,7 +61,7 @@ INLINE void register_tile(int rows, int columns, struct pass pass, int64_t row) 
             int count = MIN(LANES, columns - j);
             vec result = totals(&sum[i][j], count);
             if (!pass.is_first) result += load(c, count);
-            else if (BIAS) result += load(pass.bias + j, count);
+            else if (TILE_BIAS) result += load(pass.bias + j, count);
             store(c, result, count);
         }
     }
@@ -74,9 +74,9 @@ INLINE void column_panel(int columns, struct pass pass) {
 }
 
 static void multiply(const struct tile *tile) {
-    for (int64_t p = 0; p < K; p += K0) {
+    for (int64_t p = FIRST_K(tile); p < END_K(tile); p += K0) {
         struct pass pass = {.a = tile->a + p * A_STEP, .depth = MIN(K0, K - p), .rows = tile->rows,
-                            .is_first = p == 0};
+                            .is_first = p == FIRST_K(tile)};
         if (PACK_A) {
             pack_a(tile->scratch, pass.a, pass.rows, pass.depth);
             pass.a = tile->scratch;
@@ -84,7 +84,7 @@ static void multiply(const struct tile *tile) {
         for (int64_t j = 0; j < tile->columns; j += NR) {
             int64_t left = tile->columns - j;
             pass.b = tile->b + j * K + p;
-            pass.bias = BIAS ? tile->bias + j : NULL;
+            pass.bias = TILE_BIAS ? tile->bias + j : NULL;
             pass.c = tile->c + j;
             if (N >= NR && left >= NR) column_panel(NR, pass);
             else if (N % NR) column_panel(N % NR, pass);

@@ -2,13 +2,14 @@
 
 #define M_TILES CEIL_DIV(M, M0)
 #define N_TILES CEIL_DIV(N, N0)
-#define TASKS (BATCH * M_TILES * N_TILES)
+#define TASKS (BATCH * M_TILES * N_TILES * PARTS)
 #define USED_THREADS MIN(THREADS, TASKS)
+#define PART_FLOATS (PARTS > 1 ? ROUND_UP(BATCH * M * N, 2 * LINE) : 0)
 #define PACKED_FLOATS (ROUND_UP(N, NR) * K)  // of one B
 
 struct operands {
     const float *a, *b, *bias;
-    float *c, *scratch;
+    float *c, *parts, *scratch;
     int b_is_packed;
 };
 
@@ -25,16 +26,17 @@ static void locate(int64_t index, int64_t *row, int64_t *column) {
 }
 
 static struct tile tile_at(const struct operands *all, int64_t index) {
-    int64_t batch = index / (M_TILES * N_TILES), i, j;
-    locate(index % (M_TILES * N_TILES), &i, &j);
+    int64_t part = index % PARTS, batch = index / PARTS / (M_TILES * N_TILES), i, j;
+    locate(index / PARTS % (M_TILES * N_TILES), &i, &j);
     int b_is_packed = PACK_B && all->b_is_packed;
     return (struct tile){
         .a = all->a + batch * M * K + i * A_ROW,
         .b = all->b + (b_is_packed ? batch * PACKED_FLOATS + j * K : batch * K * N + j * B_COLUMN),
         .bias = BIAS ? all->bias + j : NULL,
-        .c = all->c + (batch * M + i) * N + j,
+        .c = (PARTS > 1 ? all->parts + part * PART_FLOATS : all->c) + (batch * M + i) * N + j,
         .rows = MIN(M0, M - i),
         .columns = MIN(N0, N - j),
+        .part = part,
         .b_is_packed = b_is_packed,
     };
 }
@@ -50,10 +52,22 @@ static void run_tile(const void *context, int64_t index, int thread) {
     multiply(&tile);
 }
 
+// Adds up the parts of one row of C, always in the same order.
+static void merge(const struct operands *all, int64_t row) {
+    for (int64_t j = 0; j < N; j += LANES) {
+        vec sum = BIAS ? load(all->bias + j, N - j) : (vec){0};
+        for (int64_t part = 0; part < PARTS; part++)
+            sum += load(all->parts + part * PART_FLOATS + row * N + j, N - j);
+        store(all->c + row * N + j, sum, N - j);
+    }
+}
+
 static int run(struct operands all) {
-    all.scratch = tt_scratch(sizeof(float) * USED_THREADS * SCRATCH_FLOATS);
-    if (!all.scratch) return TT_NO_MEMORY;
+    all.parts = tt_scratch(sizeof(float) * (PARTS * PART_FLOATS + USED_THREADS * SCRATCH_FLOATS));
+    if (!all.parts) return TT_NO_MEMORY;
+    all.scratch = all.parts + PARTS * PART_FLOATS;
     tt_parallel(run_tile, &all, TASKS, USED_THREADS);
+    for (int64_t row = 0; PARTS > 1 && row < BATCH * M; row++) merge(&all, row);
     return 0;
 }
 

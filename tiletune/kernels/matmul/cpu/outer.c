@@ -22,7 +22,7 @@ static struct upcoming pieces(const float *start, int64_t runs, int64_t floats, 
 }
 
 static struct upcoming block_at(const struct tile *tile, int64_t p) {
-    if (p >= K) tile = tile->following, p = 0;
+    if (p >= END_K(tile) && (tile = tile->following)) p = FIRST_K(tile);
     if (!PREFETCH || !tile) return (struct upcoming){0};
     int64_t depth = MIN(K0, K - p);
     if (tile->b_is_packed)
@@ -88,7 +88,7 @@ INLINE void register_tile(int rows, int columns, struct pass pass, int64_t j, co
         for (; left; left--, a += SLAB_STEP, b += PANEL_STEP) step(rows, columns, sum, a, b);
 
     // The first pass adds to the bias, and each later one to C.
-    const float *before = pass.is_first ? (BIAS ? pass.bias + j : NULL) : c;
+    const float *before = pass.is_first ? (TILE_BIAS ? pass.bias + j : NULL) : c;
     int64_t before_row = pass.is_first ? 0 : N;
     if (before) {
         UNROLL for (int i = 0; i < rows; i++)
@@ -112,9 +112,10 @@ INLINE void row_panel(int rows, struct pass pass, struct upcoming *block) {
 
 static void multiply(const struct tile *tile) {
     float *slab = tile->scratch, *block = slab + SLAB_FLOATS;
-    for (int64_t p = 0; p < K; p += K0) {
+    for (int64_t p = FIRST_K(tile); p < END_K(tile); p += K0) {
         struct pass pass = {.b = tile->b + p * B_STEP, .bias = tile->bias, .depth = MIN(K0, K - p),
-                            .columns = tile->columns, .panel = NR, .is_first = p == 0};
+                            .columns = tile->columns, .panel = NR,
+                            .is_first = p == FIRST_K(tile)};
         if (tile->b_is_packed) {
             pass.b = tile->b + p * NR, pass.panel = K * NR;
         } else if (PACK_B) {

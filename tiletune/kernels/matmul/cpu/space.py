@@ -1,4 +1,4 @@
-"""The space of a matmul on the host CPU. What a tuned build does not need is imported late."""
+"""A float32 matmul whose B varies. What a tuned build does not need is imported late."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
@@ -9,13 +9,20 @@ import numpy as np
 
 from tiletune.devices.cpu import CpuDevice
 from tiletune.devices.cpu.binding import Argument
-from tiletune.errors import InputError
 from tiletune.kernels.base import Workload
 from tiletune.kernels.configs import Columns, Config, Times, config_at
 from tiletune.kernels.cpu import CpuCode, CpuSpace, read
 from tiletune.kernels.limits import Limit
 from tiletune.kernels.matmul.cpu.function import MatmulFunction
-from tiletune.kernels.matmul.cpu.problem import FLOAT_BYTES, PARAMETERS, Problem
+from tiletune.kernels.matmul.cpu.problem import (
+    FLOAT_BYTES,
+    MAX_COPY_BYTES,
+    MAX_K_SPLIT,
+    PARAMETERS,
+    Problem,
+    check_formats,
+    k_splits,
+)
 from tiletune.kernels.rounding import ceil_div, round_up
 from tiletune.kernels.space import Arrays, CostModel
 
@@ -24,7 +31,6 @@ if TYPE_CHECKING:
 
 _FILES = ("tile", "dot", "sweep", "pack", "outer", "entry")
 _TEMPLATES = {name: Path(__file__).with_name(f"{name}.c") for name in _FILES}
-_MAX_COPY_BYTES = 64 * 2**20  # per thread; far more than any cache holds
 _MAX_SWIZZLE = 1024
 _MAX_MR = 16
 
@@ -34,13 +40,11 @@ _COMPILE_AND_TIME_S = 0.29
 
 
 class CpuMatmul(CpuSpace):
+    implied = {"kSplit": 1}
+
     def __init__(self, workload: Workload, device: CpuDevice) -> None:
         super().__init__(workload, device)
-        for name in ("a_format", "b_format"):
-            if workload[name] != "nd":
-                raise InputError(f"{name}={workload[name]} is an Ascend layout; the cpu needs nd")
-        if workload["weight_dtype"] != "float32":
-            raise InputError("matmul runs on the cpu in float32. Give dtype=float32")
+        check_formats(workload)
         self.problem = Problem.of(workload)
 
     @property
@@ -56,13 +60,19 @@ class CpuMatmul(CpuSpace):
         return MatmulCode(self)
 
     def limits(self, c: Config | Columns) -> Iterator[Limit]:
-        m0, k0, n0, mr, nr, pack_a, pack_b, prefetch, count, direct = (c[p] for p in PARAMETERS)
+        m0, k0, n0, mr, nr, *others = (c[name] for name in PARAMETERS)
+        pack_a, pack_b, prefetch, count, direct, parts = others
         lanes = self.device.lanes
         positive = (m0 > 0) & (k0 > 0) & (n0 > 0) & (mr > 0) & (nr > 0) & (count > 0)
         yield Limit("sizes", "m0, k0, n0, mr, nr, swizzlCount >= 1", positive, "true")
         switches = (pack_a | pack_b | prefetch | direct) >> 1 == 0
         yield Limit("switches", "packA, packB, prefetch, swizzlDirect in 0, 1", switches, "true")
         yield Limit("swizzle", "swizzlCount", count, "<=", _MAX_SWIZZLE)
+        yield Limit("range", "kSplit", parts, ">=", 1)
+        yield Limit("range", "kSplit", parts, "<=", MAX_K_SPLIT)
+        p = self.problem
+        split = float(FLOAT_BYTES * p.batch * p.m * p.n) * (parts > 1) * parts
+        yield Limit("parts", "the sums of all parts", split, "<=", MAX_COPY_BYTES, "bytes")
         yield Limit("register tile", "mr", mr, "<=", _MAX_MR)
         yield Limit("tile", "m0", m0, "multiple of", mr)
         yield Limit("tile", "n0", n0, "multiple of", nr)
@@ -75,14 +85,12 @@ class CpuMatmul(CpuSpace):
         if self.problem.trans_a:
             yield Limit("dot products", "packA = 1 with trans_a", pack_a >= dot, "true")
         copied = FLOAT_BYTES * k0 * (pack_a * (dot * m0 + (1 - dot) * mr) + pack_b * n0)
-        yield Limit(
-            "copies", "4*k0*(packed rows + columns)", copied, "<=", _MAX_COPY_BYTES, "bytes"
-        )
+        yield Limit("copies", "4*k0*(packed rows + columns)", copied, "<=", MAX_COPY_BYTES, "bytes")
 
     def candidates(self) -> Columns:
         from tiletune.kernels.matmul.cpu.candidates import candidates
 
-        return candidates(self.problem, self.device)
+        return candidates(self.problem, self.device, k_splits(self.workload, self.device))
 
     def default(self) -> Config:
         return self._best_predicted
@@ -91,13 +99,14 @@ class CpuMatmul(CpuSpace):
     def _best_predicted(self) -> Config:
         from tiletune.kernels.matmul.cpu.candidates import in_plain_order
 
-        configs = in_plain_order(self.problem, self.device)  # The model ignores the order.
+        # The model ignores the order.
+        configs = in_plain_order(self.problem, self.device, k_splits(self.workload, self.device))
         return config_at(configs, int(self.model.cost(configs).argmin()))
 
     def plan(self, config: Config) -> dict[str, Any]:
         p = self.problem
         loops = {f"{x}Loop": ceil_div(getattr(p, x), config[f"{x}0"]) for x in "mkn"}
-        tasks = p.batch * loops["mLoop"] * loops["nLoop"]
+        tasks = p.batch * loops["mLoop"] * loops["nLoop"] * p.parts(config)
         return {
             **config,
             **loops,
@@ -159,12 +168,14 @@ class MatmulCode(CpuCode[CpuMatmul]):
             **{"BATCH": p.batch, "M": p.m, "K": p.k, "N": p.n},
             "M0": min(c["m0"], round_up(p.m, c["mr"])),
             "K0": min(c["k0"], round_up(p.k, self.space.device.lanes)),
+            "PART": min(p.part_depth(c), round_up(p.k, self.space.device.lanes)),
             "N0": min(c["n0"], round_up(p.n, c["nr"])),
         }
         return {
             **{name: f"INT64_C({size})" for name, size in sizes.items()},
             **{"TRANS_A": p.trans_a, "TRANS_B": p.trans_b, "BIAS": self.space.workload["bias"]},
             **{"MR": c["mr"], "NR": c["nr"], "PACK_A": c["packA"], "PACK_B": c["packB"]},
+            "THREADS": self.space.device.threads,
             "PREFETCH": c["prefetch"],
             "SWIZZLE_COUNT": c["swizzlCount"],
             "SWIZZLE_DIRECT": c["swizzlDirect"],

@@ -43,9 +43,9 @@ INLINE void pass(int depth, const struct tile *tile, int64_t p) {
 
 static void multiply(const struct tile *tile) {
     for (int64_t i = 0; i < tile->rows; i++) {
-        if (BIAS) copy(tile->c + i * N, tile->bias, tile->columns);
+        if (TILE_BIAS) copy(tile->c + i * N, tile->bias, tile->columns);
         else memset(tile->c + i * N, 0, sizeof(float) * tile->columns);
     }
-    for (int64_t p = 0; p + K0 <= K; p += K0) pass(K0, tile, p);
-    if (K % K0 != 0) pass(K % K0, tile, K - K % K0);
+    for (int64_t p = FIRST_K(tile); p + K0 <= END_K(tile); p += K0) pass(K0, tile, p);
+    if (K % K0 != 0 && END_K(tile) == K) pass(K % K0, tile, K - K % K0);
 }

@@ -8,11 +8,17 @@
 #define B_COLUMN (TRANS_B ? K : 1)
 #define B_STEP (TRANS_B ? 1 : N)
 
+// The sum is cut into parts of whole passes. If there are several, each has a C of its own.
+#define PARTS CEIL_DIV(K, PART)
+#define FIRST_K(tile) (PARTS > 1 ? (tile)->part * PART : 0)
+#define END_K(tile) (PARTS > 1 ? MIN(FIRST_K(tile) + PART, K) : K)
+#define TILE_BIAS (BIAS && PARTS == 1)
+
 // One thread's task. The pointers are those of its first row and column.
 struct tile {
     const float *a, *b, *bias;
     float *c, *scratch;
-    int64_t rows, columns;
+    int64_t rows, columns, part;
     int b_is_packed;
     const struct tile *following;  // the one this thread is likely to take next, or NULL
 };
@@ -21,10 +27,8 @@ struct tile {
 #define FETCH(p, ahead, level) \
     __builtin_prefetch((const void *)((uintptr_t)(p) + sizeof(float) * (ahead)), 0, 4 - (level))
 
-// `count` floats: a whole vector, or what is left of a row.
-INLINE vec load(const float *p, int64_t count) {
-    return count >= LANES ? vload(p) : vload_first(p, count);
-}
+#define load load_float32
+#define store store_float32
 
 // For an operand that is used several times. On x86, GCC would load it anew for each use.
 INLINE vec load_once(const float *p, int64_t count) {
@@ -33,11 +37,6 @@ INLINE vec load_once(const float *p, int64_t count) {
     __asm__("" : "+v"(v));
 #endif
     return v;
-}
-
-INLINE void store(float *p, vec v, int64_t count) {
-    if (count >= LANES) vstore(p, v);
-    else vstore_first(p, v, count);
 }
 
 INLINE void copy(float *to, const float *from, int64_t count) {
