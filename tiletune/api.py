@@ -3,11 +3,12 @@
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
+from itertools import islice
 from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self
 
-from tiletune import environment, kernels
+from tiletune import bounds, environment, kernels
 from tiletune.devices.base import Device
 from tiletune.environment import Location
 from tiletune.errors import InputError, MissError, TuningError, shown, warn
@@ -100,22 +101,31 @@ def build(
     exact: bool = False,
     tune_on_miss: bool = False,
     log_misses: bool = False,
+    rows: Iterable[int] | None = None,
 ) -> "Build":
-    """A lookup that a broken repository cannot stop. On the CPU, the result can be called."""
+    """A lookup that a broken repository cannot stop. On the CPU, the result can be called.
+
+    With `rows`, a matmul takes any m, and uses the config of the next of these that is as large.
+    """
     from tiletune.builder import function, serving
 
     def finish(source: interface.Source, outcomes: Sequence["Outcome"]) -> "Build":
-        answer = outcomes[0].answer
-        assert answer is not None
-        for note in answer.notes:
-            warn(f"{work}: {note}")
-        return function.build(_required(answer, exact))
+        answers = [_required(one.answer, exact) for one in outcomes if one.answer]
+        for answer in answers:
+            for note in answer.notes:
+                warn(f"{answer.workload}: {note}")
+        return function.build(answers[0]) if rows is None else function.build_table(answers)
 
-    wishes = serving.Wishes(
-        exact, log_misses, (lambda _: tune(work, device, db)) if tune_on_miss else None
-    )
+    def tune_each(missed: Sequence[Placed]) -> None:
+        for request, _ in missed:
+            assert request.workload
+            tune(request.workload, device, db)
+
+    _device(work, device)
+    placed = [_placed(one, device) for one in ([work] if rows is None else _steps(work, rows))]
+    wishes = serving.Wishes(exact, log_misses, tune_each if tune_on_miss else None)
     location, store = environment.database(db), _store(db, for_build=True)
-    return serving.serve(location, store, [_placed(work, device)], wishes, finish)
+    return serving.serve(location, store, placed, wishes, finish)
 
 
 class Repository:
@@ -174,6 +184,15 @@ def _placed(work: Workload, device: Location | None) -> Placed:
     found = _device(work, device)
     Space.of(work, found).default()
     return Request.typed(work), found
+
+
+def _steps(work: Workload, rows: Iterable[int]) -> list[Workload]:
+    sizes = list(islice(rows, bounds.RANGE_SIZES + 1)) if isinstance(rows, Iterable) else []
+    if work.kernel != "matmul" or isinstance(rows, str) or not 0 < len(sizes) <= bounds.RANGE_SIZES:
+        raise InputError(
+            f"rows is {shown(rows)}; it must list 1 to {bounds.RANGE_SIZES} sizes of a matmul's m"
+        )
+    return sorted({work.replace(m=m) for m in sizes}, key=lambda step: step["m"])
 
 
 def _store(db: Location | None, for_build: bool = False) -> interface.Repository:

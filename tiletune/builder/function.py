@@ -1,6 +1,6 @@
 """An answer as a function that can be called."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,6 +13,8 @@ class Build(Answer):
     """An answer that can be called, where the device is this machine's CPU."""
 
     _function: Callable[..., Any] | None = field(default=None, repr=False, compare=False)
+    steps: Sequence[Answer] = ()
+    """Of a kernel for any m: the answer at each of its rows. Its own is the last."""
 
     def __call__(self, *arrays: Any, **named: Any) -> Any:
         return self._kernel()(*arrays, **named)
@@ -23,6 +25,14 @@ class Build(Answer):
         if pack is None:
             raise InputError(f"{self.workload.kernel} has no weights to pack")
         return pack(weights)
+
+    @property
+    def unchecked(self) -> Callable[..., int]:
+        """A matmul on packed weights as a C function, for callers who count microseconds."""
+        entry: Callable[..., int] | None = getattr(self._kernel(), "unchecked", None)
+        if entry is None:
+            raise InputError(f"{self.workload} has no unchecked entry; a matmul on panels has")
+        return entry
 
     def _kernel(self) -> Callable[..., Any]:
         if self._function is None:
@@ -36,3 +46,9 @@ class Build(Answer):
 def build(answer: Answer) -> Build:
     code = space_of(answer).code
     return Build(**vars(answer), _function=code.function(answer.config) if code else None)
+
+
+def build_table(steps: Sequence[Answer]) -> Build:
+    code, table = space_of(steps[-1]).code, [(one.workload["m"], one.config) for one in steps]
+    function = code.table_function(table) if code else None
+    return Build(**vars(steps[-1]), _function=function, steps=tuple(steps))

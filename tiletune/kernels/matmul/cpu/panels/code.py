@@ -181,6 +181,7 @@ class PanelCode(CpuCode[PanelSpace]):
         else:
             constants["M"] = m
         entries = self._entries(m)
+        about.append("For constant weights, two more entry points follow the first.")
         return self.emitted(about, [*entries[GIVEN], entries[PACKED][1]], constants, table[0][1])
 
 

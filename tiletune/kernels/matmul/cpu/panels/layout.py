@@ -104,7 +104,9 @@ class Panels:
         batch, k, n, dtype, lanes, group = self.layout
         used = self.values.view(storage(dtype))[..., : round_up(k, group) * lanes]
         grouped = used.reshape(batch, used.shape[1], -1, lanes, group)
-        columns = np.arange(n) if columns is None else np.arange(n)[columns]
+        columns = np.arange(n) if columns is None else np.asarray(columns)
+        if columns.size and not 0 <= columns.min() <= columns.max() < n:
+            raise IndexError(f"an index is out of range: the weights have {n} columns")
         rows = np.moveaxis(grouped, 3, 2)[:, columns // lanes, columns % lanes]
         rows = rows.reshape(batch, *columns.shape, round_up(k, group))[..., :k]
         return np.ascontiguousarray(rows if batch > 1 else rows[0])
