@@ -11,6 +11,7 @@ from tiletune.kernels.space import Space
 from tiletune.tuner.measuring import measure
 from tiletune.tuner.settings import Settings
 from tiletune.tuner.trial_log import MemoryLog
+from tiletune.tuner.trials import Rig
 
 JOBS = 400
 NOISE = 0.05
@@ -24,7 +25,7 @@ def jobs(space, gain):
     def runner(config):
         return rng.lognormvariate(0, NOISE) / (1 if config["x"] == 1 else 1 + gain)
 
-    return [measure(space, runner, MemoryLog(), Settings("random")) for _ in range(JOBS)]
+    return [measure(space, Rig(runner), MemoryLog(), Settings("random")) for _ in range(JOBS)]
 
 
 def main():

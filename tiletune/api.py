@@ -64,18 +64,23 @@ def tune(
     trials: int | None = None,
     time_limit_s: float | None = None,
     seed: int = 0,
-    measure: str | Callable[[Mapping[str, Any]], float] | None = None,
+    measure: str | Callable[..., float] | None = None,
+    build: str | Callable[..., Any] | None = None,
+    build_jobs: int | None = None,
     timeout_s: float = 300.0,
     replace: bool = False,
 ) -> Answer:
     """Find and store the best config, unless the repository has one as good already.
 
     `measure` is a command, or a function from a config to microseconds that raises on failure.
+    `build` prepares each config once. A `measure` with a second parameter gets what it returned.
     """
     from tiletune.tuner.settings import Settings
     from tiletune.tuner.starting import run_jobs
 
-    settings = Settings(strategy, trials, time_limit_s, seed, measure, timeout_s, replace)
+    settings = Settings(
+        strategy, trials, time_limit_s, seed, measure, timeout_s, replace, build, build_jobs
+    )
     (outcome,) = run_jobs(_store(db), [_placed(work, device)], settings)
     if outcome.answer is None:
         raise TuningError(f"{work}: {outcome.reason}")

@@ -4,10 +4,14 @@
 #include <stdlib.h>
 #include <time.h>
 
+/* A trial gives its tiles as flags, and a real build in the header that tiletune writes. */
+#ifndef TILETUNE_TILE_ROWS
 #include "tiletune.h"
+#endif
 
-#define N ((size_t)TILETUNE_N)
 #define RUNS 7
+
+static size_t N;
 
 static size_t smaller(size_t a, size_t b) { return a < b ? a : b; }
 
@@ -16,7 +20,7 @@ static void transpose(const float *restrict a, float *restrict b) {
         for (size_t left = 0; left < N; left += TILETUNE_TILE_COLS) {
             size_t bottom = smaller(top + TILETUNE_TILE_ROWS, N);
             size_t right = smaller(left + TILETUNE_TILE_COLS, N);
-#ifdef TILETUNE_INNER_IS_COLS
+#if defined TILETUNE_INNER_IS_COLS || defined INNER_cols
             for (size_t i = top; i < bottom; i++)
                 for (size_t j = left; j < right; j++) b[j * N + i] = a[i * N + j];
 #else
@@ -33,7 +37,12 @@ static double now_us(void) {
     return now.tv_sec * 1e6 + now.tv_nsec / 1e3;
 }
 
-int main(void) {
+int main(int count, char **arguments) {
+    N = count == 2 ? strtoul(arguments[1], NULL, 10) : 0;
+    if (!N) {
+        fputs("usage: transpose N\n", stderr);
+        return 1;
+    }
     float *a = malloc(N * N * sizeof *a), *b = calloc(N * N, sizeof *b);
     if (!a || !b) {
         fputs("out of memory\n", stderr);

@@ -13,8 +13,11 @@ LOCAL = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.
 
 
 @contextmanager
-def dask_cluster(folder, workers, device):
-    """Gives the scheduler's address and the worker processes, numbered in `$WORKER`."""
+def dask_cluster(folder, workers, device, first=None):
+    """Gives the scheduler's address and the worker processes, numbered in `$WORKER`.
+
+    The first worker offers the resource `first` in place of the device, if that is given.
+    """
     from distributed import Client
 
     processes = []
@@ -34,8 +37,9 @@ def dask_cluster(folder, workers, device):
     try:
         start("scheduler", "--port", "0", "--scheduler-file", "scheduler.json")
         address = until(written_address)
-        for _ in range(workers):
-            start("worker", address, "--no-nanny", "--nthreads", "2", "--resources", f"{device}=1")
+        for number in range(workers):
+            offer = first if first and not number else device
+            start("worker", address, "--no-nanny", "--nthreads", "2", "--resources", f"{offer}=1")
         with Client(address, set_as_default=False) as client:
             client.wait_for_workers(workers, timeout=60)
         yield address, processes[1:]

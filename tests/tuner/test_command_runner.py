@@ -60,7 +60,8 @@ def test_no_command_gives_no_runner(tmp_path):
     assert command_runner(space_of(tmp_path, "[parameters]\nx = [1]"), None, 30) is None
 
 
-def test_the_example_builds_checks_and_times_a_ragged_size():
-    kernel = load_kernel(EXAMPLE)
-    runner = command_runner(Space.of(kernel.workload({"n": 77}), find("cpu")), None, 60)
-    assert runner({"tile_rows": 16, "tile_cols": 8, "inner": "rows"}) > 0
+def test_the_example_builds_checks_and_times_a_ragged_size(tmp_path):
+    space = Space.of(load_kernel(EXAMPLE).workload({"n": 77}), find("cpu"))
+    config = {"tile_rows": 16, "tile_cols": 8, "inner": "rows"}
+    command_runner(space, None, 60, "build").build(config, tmp_path)
+    assert command_runner(space, None, 60)(config, tmp_path) > 0

@@ -11,13 +11,16 @@ import pytest
 from tests.kernels.own.kernels import space_of
 from tiletune.errors import InputError, TuningError
 from tiletune.repository.records import Run, Trial
-from tiletune.tuner import strategies
-from tiletune.tuner.measuring import measure
+from tiletune.tuner import measuring, strategies
 from tiletune.tuner.settings import Settings
 from tiletune.tuner.trial_log import MemoryLog
-from tiletune.tuner.trials import Cancelled, Pool
+from tiletune.tuner.trials import Cancelled, Pool, Rig
 
 ALL = Settings("random", 1000)
+
+
+def measure(space, runner, log, settings, pool=None, **options):
+    return measuring.measure(space, Rig(runner, pool=pool), log, settings, **options)
 
 
 class Bench:

@@ -6,7 +6,7 @@ import typer
 
 from tiletune import querying
 from tiletune.cli import common
-from tiletune.cli.common import AsJson, Db, DeviceName, Measure, Timeout, Workloads
+from tiletune.cli.common import AsJson, Build, Db, DeviceName, Measure, Timeout, Workloads
 from tiletune.cli.model_options import ModelOptions, with_model_options
 from tiletune.errors import InputError, plural
 from tiletune.report.text import wrapped
@@ -25,6 +25,7 @@ def check_command(
         ),
     ] = False,
     measure: Measure = None,
+    build: Build = None,
     timeout: Timeout = DEFAULT_TIMEOUT_S,
     device: DeviceName = None,
     db: Db = None,
@@ -40,7 +41,7 @@ def check_command(
     """
     if measure is not None and not remeasure:
         raise InputError("--measure is for --remeasure; give both")
-    settings = Settings(measure=measure, timeout_s=timeout) if remeasure else None
+    settings = Settings(measure=measure, build=build, timeout_s=timeout) if remeasure else None
     target, store = common.read_target(workloads, device, db, model), common.store_at(db)
     found, reader = querying.answer_all(store, target.placed, exact=True), store.reader()
     outcomes = [checked(reader, outcome, settings) for outcome in found]

@@ -56,8 +56,17 @@ Measure = Annotated[
         help="Time each config with this command, filling in {m0}, {header} and the like.",
     ),
 ]
+Build = Annotated[
+    str | None,
+    typer.Option(
+        metavar="COMMAND", help="Prepare each config in its {folder}, once. --measure then runs it."
+    ),
+]
+BuildJobs = Annotated[
+    int | None, typer.Option(metavar="N", help="Builds that run at the same time.")
+]
 Timeout = Annotated[
-    float, typer.Option(metavar="SECONDS", help="A trial that takes longer is killed.")
+    float, typer.Option(metavar="SECONDS", help="A build or a timing that takes longer is killed.")
 ]
 Cluster = Annotated[
     str | None,

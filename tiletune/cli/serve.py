@@ -8,7 +8,7 @@ import typer
 
 from tiletune import environment
 from tiletune.cli import common
-from tiletune.cli.common import Cluster
+from tiletune.cli.common import Build, BuildJobs, Cluster
 from tiletune.errors import InputError, missing_extra
 from tiletune.repository import is_url
 
@@ -45,6 +45,8 @@ def serve_command(
         str | None,
         typer.Option(metavar="COMMAND", help="Times the configs of jobs for each --device."),
     ] = None,
+    build: Build = None,
+    build_jobs: BuildJobs = None,
     db: Annotated[
         str | None,
         typer.Option(metavar="PATH", help="The repository. Else TILETUNE_DB, else ./tiletune.db."),
@@ -69,9 +71,16 @@ def serve_command(
         raise missing_extra("tiletune serve", "service") from None
     from tiletune.service.configuration import configure
     from tiletune.service.guard import TOKEN_VARIABLES, Tokens
+    from tiletune.tuner.settings import Settings
 
     own = environment.own_kernels(kernel or ())
-    configuration = configure(Path(location), device or (), own, measure, cluster)
+    configuration = configure(
+        Path(location),
+        device or (),
+        own,
+        Settings(measure=measure, build=build, build_jobs=build_jobs),
+        cluster,
+    )
     tokens = Tokens.of(*map(environment.token, TOKEN_VARIABLES))
     for name in TOKEN_VARIABLES:  # or workers and measure commands would inherit them
         os.environ.pop(name, None)

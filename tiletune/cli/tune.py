@@ -9,6 +9,8 @@ from tiletune import environment, querying
 from tiletune.cli import common
 from tiletune.cli.common import (
     AsJson,
+    Build,
+    BuildJobs,
     Cluster,
     Db,
     DeviceName,
@@ -48,6 +50,8 @@ def tune_command(
     ] = None,
     seed: Annotated[int, typer.Option(metavar="N", help="Seed of the search.")] = 0,
     measure: Measure = None,
+    build: Build = None,
+    build_jobs: BuildJobs = None,
     timeout: Timeout = DEFAULT_TIMEOUT_S,
     replace: Annotated[
         bool, typer.Option("--replace", help="Let predictions replace imported entries.")
@@ -83,11 +87,19 @@ def tune_command(
       tiletune tune matmul m=64 k=768 n=768 dtype=float32 --device cpu
     """
     settings = Settings(
-        strategy and strategy.lower(), trials, time_limit, seed, measure, timeout, replace
+        strategy and strategy.lower(),
+        trials,
+        time_limit,
+        seed,
+        measure,
+        timeout,
+        replace,
+        build,
+        build_jobs,
     )
     store = common.store_at(db)
-    if job_kind(store, settings) is RemoteJob and (jobs > 1 or cluster):
-        raise InputError("a server has its own workers: give --jobs or --cluster to tiletune serve")
+    if job_kind(store, settings) is RemoteJob and (jobs > 1 or cluster or build_jobs):
+        raise InputError("a server has its own workers: give that option to tiletune serve")
     words, logged = workloads or [], []
     are_files = all(word.lower().endswith(".toml") for word in words)
     if misses or (stale and are_files):

@@ -4,12 +4,15 @@ import os
 import re
 import selectors
 import shlex
+import shutil
 import signal
 import subprocess
+import tempfile
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import IO
 
 from tiletune.errors import InputError, TuningError, shown
 
@@ -21,6 +24,7 @@ _POLL_S = 0.05
 _SHELL_OPERATORS = frozenset(["&&", "||", "|", ";", "&", ">", ">>", "<", "2>", "2>&1"])
 # Reads a process group, then waits for its pipe to close, which even kill -9 brings about.
 _GUARD = ("/bin/sh", "-c", 'read group && { read _; kill -s KILL -- "-$group"; }')
+_SWEEPER = ("/bin/sh", "-c", 'exec >/dev/null 2>&1; read _; sleep 1; rm -rf -- "$0"')
 
 _MICROSECONDS = {"ns": 1e-3, "us": 1.0, "ms": 1e3, "s": 1e6}
 _UNITS = {
@@ -63,19 +67,35 @@ def run(
     *,
     folder: Path | None = None,
     environment: Mapping[str, str | None] | None = None,
+    given: IO[bytes] | None = None,
+    should_stop: Callable[[], bool] = bool,
 ) -> str:
     """The end of what a command prints. Raises `TuningError` with the reason if it fails.
 
     `environment` is laid over ours; None unsets. No process of its group outlives the call.
     """
-    with _started(arguments, folder, environment or {}) as process:
-        output, errors = _collect(process, time.monotonic() + timeout_s)
+    with _started(arguments, folder, environment or {}, given) as process:
+        output, errors = _collect(process, time.monotonic() + timeout_s, should_stop)
         status = process.poll()
     if status == 0:
         return output
     last_words = " ".join((errors.strip() or output)[-_REASON_CHARS:].split())
     printable = "".join(c if c.isprintable() else "?" for c in last_words)
     raise TuningError(f"{_ending(status, timeout_s)}: {printable}".removesuffix(": "))
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """It is removed afterwards, even if this process is killed."""
+    folder = tempfile.mkdtemp(prefix="tiletune-")
+    with subprocess.Popen(
+        [*_SWEEPER, folder], stdin=subprocess.PIPE, start_new_session=True
+    ) as sweeper:
+        try:
+            yield Path(folder)
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+            sweeper.kill()
 
 
 def read_time_us(output: str) -> float:
@@ -108,7 +128,10 @@ def _labelled(text: str, label: re.Match[str]) -> float:
 
 @contextmanager
 def _started(
-    arguments: Sequence[str], folder: Path | None, environment: Mapping[str, str | None]
+    arguments: Sequence[str],
+    folder: Path | None,
+    environment: Mapping[str, str | None],
+    given: IO[bytes] | None,
 ) -> Iterator[subprocess.Popen[bytes]]:
     pipe, nothing = subprocess.PIPE, subprocess.DEVNULL
     with subprocess.Popen(
@@ -119,7 +142,7 @@ def _started(
                 arguments,
                 cwd=folder,
                 env={n: v for n, v in {**os.environ, **environment}.items() if v is not None},
-                stdin=nothing,
+                stdin=given or nothing,
                 stdout=pipe,
                 stderr=pipe,
                 start_new_session=True,
@@ -137,7 +160,9 @@ def _started(
                 guard.kill()
 
 
-def _collect(process: subprocess.Popen[bytes], deadline: float) -> list[str]:
+def _collect(
+    process: subprocess.Popen[bytes], deadline: float, should_stop: Callable[[], bool]
+) -> list[str]:
     """Reads both streams until the process ends. A child that it leaves may keep them open."""
     assert process.stdout and process.stderr
     tails = {process.stdout.fileno(): bytearray(), process.stderr.fileno(): bytearray()}
@@ -146,6 +171,8 @@ def _collect(process: subprocess.Popen[bytes], deadline: float) -> list[str]:
             selector.register(stream, selectors.EVENT_READ)
         ended = False
         while selector.get_map() and not ended and time.monotonic() < deadline:
+            if should_stop():
+                raise TuningError("unlucky: the job ended first")
             ended = process.poll() is not None
             for key, _ in selector.select(0 if ended else _POLL_S):
                 chunk = os.read(key.fd, _KEPT_BYTES)  # more than a pipe holds

@@ -159,6 +159,23 @@ class CpuCode(Code, Generic[S]):
     def table_function(self, table: Table) -> Callable[..., Any]:
         return self._for_users(partial(self.table_array_function, table))
 
+    def prepare(self, config: Config, timeout_s: float, should_stop: Callable[[], bool]) -> None:
+        import tempfile
+
+        from tiletune.devices import command
+
+        def run(arguments: tuple[str, ...], source: str) -> str:
+            with tempfile.TemporaryFile() as file:
+                file.write(source.encode())
+                file.seek(0)
+                return command.run(arguments, timeout_s, given=file, should_stop=should_stop)
+
+        token = compiler.RUN_WITH.set(run)
+        try:
+            self.library(config)
+        finally:
+            compiler.RUN_WITH.reset(token)
+
     def runner(self, timeout_s: float) -> AbstractContextManager[Runner]:
         from tiletune.devices.cpu.worker import Worker
 

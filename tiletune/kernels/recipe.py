@@ -10,6 +10,7 @@ from tiletune import digests
 
 class Recipe(NamedTuple):
     measure: tuple[str, ...] | None = None
+    build: tuple[str, ...] | None = None
     folder: Path = Path()
     """Where its commands run."""
     sources: tuple[str, ...] = ()
@@ -37,7 +38,7 @@ class Recipe(NamedTuple):
         """All that shapes one config's build, as far as this machine can tell. Value lists and
         constraints do not, so a widened space keeps its trials."""
         parts: dict[str, object] = {
-            "declared command": self.measure,
+            "declared command": (self.measure, self.build) if self.build else self.measure,
             "parameters": sorted(self.parameters),
             "derived values": sorted(self.derived.items()),
         }

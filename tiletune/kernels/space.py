@@ -244,6 +244,10 @@ class Code(ABC):
     def table_function(self, table: Table) -> Callable[..., Any]: ...
 
     @abstractmethod
+    def prepare(self, config: Config, timeout_s: float, should_stop: Callable[[], bool]) -> None:
+        """Compiles a config, so that its trial need not. Several threads may call it at once."""
+
+    @abstractmethod
     def runner(self, timeout_s: float) -> AbstractContextManager[Runner]: ...
 
     @abstractmethod

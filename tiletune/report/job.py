@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from types import TracebackType
 from typing import NamedTuple, Self
 
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from tiletune.errors import plural
 from tiletune.formats.request import Request
@@ -17,6 +17,7 @@ from tiletune.report.text import gain, microseconds, printable, wrapped
 from tiletune.tuner.outcome import Outcome
 
 _LOG_EVERY_S = 5.0
+_PACE_OVER_S = 120.0
 _HEAVIEST = 3
 
 
@@ -26,16 +27,17 @@ class JobProgress:
     def __init__(self, total: int) -> None:
         self._bar = Progress(
             BarColumn(bar_width=20),
-            MofNCompleteColumn(),
+            TextColumn("{task.fields[count]}", markup=False),
             TimeElapsedColumn(),
             TextColumn("{task.description}", markup=False),
             console=tables.console(stderr=True),
             transient=True,
             disable=not sys.stderr.isatty(),
             redirect_stdout=False,
+            speed_estimate_period=_PACE_OVER_S,
         )
-        self._task = self._bar.add_task("", total=total)
-        self._done, self._total, self._logged_at = 0, total, time.monotonic()
+        self._task = self._bar.add_task("", total=total, count=f"0/{total}")
+        self._done, self._total, self._logged_at = 0.0, total, time.monotonic()
 
     def __enter__(self) -> Self:
         self._bar.start()
@@ -50,16 +52,25 @@ class JobProgress:
         if not self._bar.disable:
             self._bar.stop()
 
-    def reach(self, done: int, detail: str = "") -> None:
+    def reach(self, done: float, detail: str = "") -> None:
         self._done = max(self._done, done)
         self.show(detail)
 
     def show(self, detail: str) -> None:
-        self._bar.update(self._task, completed=self._done, description=printable(detail))
+        count, task = f"{int(self._done)}/{self._total}", self._bar.tasks[0]
+        if (task.elapsed or 0) > _LOG_EVERY_S and (left_s := task.time_remaining):
+            left = f"{left_s:.0f} s" if left_s < 100 else f"{left_s / 60:.0f} min"
+            detail = "; ".join(filter(None, [detail, f"about {left} left"]))
+        self._bar.update(
+            self._task, completed=self._done, description=printable(detail), count=count
+        )
         if self._bar.disable and time.monotonic() - self._logged_at > _LOG_EVERY_S:
             self._logged_at = time.monotonic()
-            line = f"{self._done}/{self._total} workloads done"
-            print(f"{line}; {detail}" if detail else line, file=sys.stderr, flush=True)
+            print(
+                "; ".join(filter(None, [f"{count} workloads done", detail])),
+                file=sys.stderr,
+                flush=True,
+            )
 
 
 def print_job(outcomes: Sequence[Outcome]) -> None:

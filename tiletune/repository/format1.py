@@ -61,6 +61,8 @@ def _text(table: Any, *more: str) -> str:
 def _recipe_digest(recipe: Recipe) -> str | None:
     import hashlib
 
+    if recipe.build:  # which version 1 did not have
+        return "with a build"
     if (names := recipe.source_names()) is None:
         return None
     try:

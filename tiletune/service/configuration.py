@@ -11,6 +11,7 @@ from tiletune.devices.base import Device, NamedDevice
 from tiletune.errors import InputError, shown, unknown
 from tiletune.kernels.base import Kernel, Workload
 from tiletune.repository.spaces import Spaces
+from tiletune.tuner.settings import Settings
 
 _PLAIN_WORD = re.compile(r"\w[\w+-]{0,63}", re.ASCII)
 
@@ -20,7 +21,8 @@ class Configuration(NamedTuple):
     devices: Mapping[str, Device]
     """Those given to `serve`. The first is the default."""
     own: Mapping[str, Kernel]
-    measure: str | None
+    local: Settings
+    """How this server builds and measures, which no request can say."""
     cluster: str | None
 
     def device(self, name: str | None) -> Device:
@@ -74,7 +76,7 @@ def configure(
     path: Path,
     device_names: Sequence[str],
     own: Mapping[str, Kernel],
-    measure: str | None,
+    local: Settings,
     cluster: str | None,
 ) -> Configuration:
     declared = _declared_devices(own)
@@ -82,9 +84,9 @@ def configure(
     by_name = {device.name: device for device in found}
     if len(by_name) < len(found):
         raise InputError("two --device options describe the same chip")
-    if measure is not None:
-        command.split(measure)
-    return Configuration(path.absolute(), by_name, own, measure, cluster)
+    for line in filter(None, (local.measure, local.build)):
+        command.split(line)
+    return Configuration(path.absolute(), by_name, own, local, cluster)
 
 
 def _declared_devices(own: Mapping[str, Kernel]) -> set[str]:

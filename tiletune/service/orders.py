@@ -1,5 +1,6 @@
 """A job as it is submitted and stored, and the `Job` that it stands for."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -39,7 +40,10 @@ def read_job(configuration: Configuration, store: Store, order: Mapping[str, Any
         with blamed_on(f"workloads[{position}]"):
             requests.append(_request(configuration, item))
     given = {name: order[name] for name in ORDER_FIELDS if order.get(name) is not None}
-    settings = Settings(**given, measure=_measure_command(configuration, device, requests))
+    local = configuration.local
+    if not _takes_commands(configuration, device, requests):
+        local = Settings(build_jobs=local.build_jobs)
+    settings = dataclasses.replace(local, **given)
     return Job(store, device, requests, settings)
 
 
@@ -62,11 +66,9 @@ def _request(configuration: Configuration, item: Mapping[str, Any]) -> Request:
     return Request(work, None, alias, use=use and Use(**use))
 
 
-def _measure_command(
+def _takes_commands(
     configuration: Configuration, device: Device, requests: Sequence[Request]
-) -> str | None:
+) -> bool:
     """Kernels that declare a command of their own keep it."""
-    if configuration.measure is None or device.name not in configuration.devices:
-        return None
     recipes = (one.workload.definition.recipe(device) for one in requests if one.workload)
-    return None if all(recipe and recipe.measure for recipe in recipes) else configuration.measure
+    return device.name in configuration.devices and not all(one and one.measure for one in recipes)

@@ -38,8 +38,7 @@ def _remeasured(outcome: Outcome, answer: Answer, settings: Settings) -> Outcome
     if not task.is_measured:
         raise InputError(f"--remeasure needs a way to measure on {answer.device}. Give --measure")
     try:
-        with task.opened(settings.timeout_s) as runner:
-            now = retime(task.space, runner, answer.config)
+        now = retime(task, answer.config, settings)
     except TuningError as error:
         return outcome._replace(status="failed", reason=str(error))
     noise = max(_LEAST_NOISE, _SPREADS * max(now.spread, answer.spread or 0))

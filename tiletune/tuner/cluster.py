@@ -15,6 +15,7 @@ from tiletune.tuner.trials import Pool, WorkersLost
 from tiletune.tuner.workers import Workers, chunk_size
 from tiletune.version import __version__
 
+_BUILD = "build"
 _CONNECT_S = 10
 _LOOK_EVERY_S = 2
 _WAIT_FOR_WORKER_S = 30
@@ -79,6 +80,18 @@ class Cluster(Workers):
             return isinstance(error, distributed.KilledWorker)
 
         return Pool(submit, sum(units.values()), check, kills_worker)
+
+    def builders(self, device: Device) -> tuple[Callable[..., Any], int]:
+        """Workers that offer the resource `build`, or else those that time."""
+        units = sum(int(one["resources"].get(_BUILD, 0)) for one in self._workers().values())
+        if not units:
+            pool = self.pool(device)
+            return pool.submit, pool.size
+
+        def submit(function: Callable[..., Any], *arguments: Any) -> Any:
+            return self._submit(partial(function, *arguments), resources={_BUILD: 1})
+
+        return submit, units
 
     def close(self) -> None:
         with suppress(OSError):  # The scheduler may be gone.

@@ -1,12 +1,13 @@
-"""Measuring through the user's own build-and-time command."""
+"""The user's own commands, which build and time a config."""
 
 import json
 import os
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from tiletune.devices import command
 from tiletune.devices.base import Device
@@ -20,6 +21,7 @@ from tiletune.tuner import placeholders
 from tiletune.tuner.named_files import named_files, start_of
 
 _FILES = {"header": "tiletune.h", "plan": "plan.json"}
+_FOLDER = "folder"
 _SECRETS = ("TILETUNE_TOKEN", "TILETUNE_READ_TOKEN")
 # Dask's nanny sets these in every worker, where they would slow a kernel down or change it.
 _SET_BY_WORKERS = (
@@ -29,32 +31,48 @@ _SET_BY_WORKERS = (
 
 
 @dataclass(frozen=True)
-class CommandRunner:
-    """A `Runner` that can be sent to another process."""
+class Command:
+    """A user's command for one workload. It can be sent to another process."""
 
     workload: Workload
     device: Device
     arguments: tuple[str, ...]
     folder: Path | None
+    """Where it runs; None for the current folder."""
     timeout_s: float
     environment: Mapping[str, str | None]
     """What the job's own process has, for the variables that a worker must not change."""
 
-    def __call__(self, config: Config) -> float:
-        plan = Space.of(self.workload, self.device).plan(config)
-        with tempfile.TemporaryDirectory(prefix="tiletune-", ignore_cleanup_errors=True) as scratch:
-            paths = self._write_files(Path(scratch), config, plan)
-            files = {f"TILETUNE_{name.upper()}": path for name, path in paths.items()}
-            try:
-                output = command.run(
-                    placeholders.fill(self.arguments, self.values(plan) | paths, plan),
-                    self.timeout_s,
-                    folder=self.folder,
-                    environment={**self.environment, **files},
-                )
-                return command.read_time_us(output)
-            except TuningError as error:
-                raise TuningError(f"{error}{self._line_ending_advice()}") from None
+    def __call__(self, config: Config, trial: Path | None = None) -> float:
+        """Times a config, in the folder that it was built in if there is one."""
+        if trial is None:
+            with tempfile.TemporaryDirectory(prefix="tiletune-", ignore_cleanup_errors=True) as new:
+                return self(config, Path(new))
+        with self._with_advice():
+            return command.read_time_us(self._run(config, trial, self._write_files(trial, config)))
+
+    def build(self, config: Config, trial: Path, should_stop: Callable[[], bool] = bool) -> bool:
+        """Says whether it knew nothing of the workload but its arguments.
+
+        That is so if it left the header and the plan unread, which their times of access show.
+        """
+        paths = self._write_files(trial, config)
+        probe = trial / ".read"
+        probe.write_text("?")
+        watched = [*map(Path, paths.values()), probe]
+        for path in watched:
+            os.utime(path, ns=(0, path.stat().st_mtime_ns))
+        probe.read_text()
+        with self._with_advice():
+            self._run(config, trial, paths, should_stop)
+        *were_read, is_kept = (not path.exists() or path.stat().st_atime_ns > 0 for path in watched)
+        probe.unlink(missing_ok=True)
+        return is_kept and not any(were_read)
+
+    def line(self, config: Config) -> tuple[str, ...]:
+        """Its arguments for a config, with the paths of a trial left open."""
+        plan = self._plan(config)
+        return tuple(placeholders.fill(self.arguments, self.values(plan), plan))
 
     def values(self, plan: Mapping[str, Any]) -> dict[str, str]:
         """The text of each placeholder, other than the files."""
@@ -66,6 +84,33 @@ class CommandRunner:
         values = {name: text for name, text in self.values({}).items() if text.isidentifier()}
         return named_files(placeholders.fill(self.arguments, values), self.folder or Path())
 
+    def _run(
+        self,
+        config: Config,
+        trial: Path,
+        files: dict[str, str],
+        should_stop: Callable[[], bool] = bool,
+    ) -> str:
+        plan, paths = self._plan(config), files | {_FOLDER: str(trial)}
+        variables = {f"TILETUNE_{name.upper()}": path for name, path in paths.items()}
+        return command.run(
+            placeholders.fill(self.arguments, paths | self.values(plan) | files, plan),
+            self.timeout_s,
+            folder=self.folder,
+            environment={**self.environment, **variables},
+            should_stop=should_stop,
+        )
+
+    def _plan(self, config: Config) -> dict[str, Any]:
+        return Space.of(self.workload, self.device).plan(config)
+
+    @contextmanager
+    def _with_advice(self) -> Iterator[None]:
+        try:
+            yield
+        except TuningError as error:
+            raise TuningError(f"{error}{self._line_ending_advice()}") from None
+
     def _line_ending_advice(self) -> str:
         for name, path in self.named_files().items():
             first_line, newline, _ = start_of(path).partition(b"\n")
@@ -75,7 +120,8 @@ class CommandRunner:
                 return f". {script} has Windows line endings (CRLF); save it with LF"
         return ""
 
-    def _write_files(self, scratch: Path, config: Config, plan: dict[str, Any]) -> dict[str, str]:
+    def _write_files(self, scratch: Path, config: Config) -> dict[str, str]:
+        plan = self._plan(config)
         context = {
             "kernel": self.workload.kernel,
             "workload": dict(self.workload.fields),
@@ -88,10 +134,12 @@ class CommandRunner:
         return {name: str(scratch / file) for name, file in _FILES.items()}
 
 
-def command_runner(space: Space, line: str | None, timeout_s: float) -> CommandRunner | None:
-    """The runner for a command line, or without one for the command that the kernel declares."""
+def command_runner(
+    space: Space, line: str | None, timeout_s: float, step: Literal["measure", "build"] = "measure"
+) -> Command | None:
+    """The command in `line`, or without one the command that the kernel declares."""
     recipe = space.workload.definition.recipe(space.device)
-    arguments = (recipe and recipe.measure) if line is None else tuple(command.split(line))
+    arguments = getattr(recipe, step, None) if line is None else tuple(command.split(line))
     if not arguments:
         return None
     chosen = (*command.COMPILER_VARIABLES, *(recipe.variables if recipe else ()))
@@ -99,10 +147,10 @@ def command_runner(space: Space, line: str | None, timeout_s: float) -> CommandR
     environment |= {name: os.environ[name] for name in chosen if name in os.environ}
     environment |= dict.fromkeys(_SECRETS)
     folder = recipe.folder if recipe and line is None else None
-    runner = CommandRunner(space.workload, space.device, arguments, folder, timeout_s, environment)
+    runner = Command(space.workload, space.device, arguments, folder, timeout_s, environment)
     plan = space.plan(space.default())
     values = runner.values(plan)
-    placeholders.check_names(arguments, [*_FILES, *values])
+    placeholders.check_names(arguments, [*_FILES, _FOLDER, *values])
     placeholders.fill(arguments, values, plan)
     for name in space.values.keys() & placeholders.names_in(arguments):
         for value in space.values[name]:

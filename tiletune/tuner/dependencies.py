@@ -8,34 +8,33 @@ from pathlib import Path
 from tiletune import digests
 from tiletune.devices.command import COMPILER_VARIABLES
 from tiletune.errors import InputError, shown
-from tiletune.kernels.space import Runner, Space
+from tiletune.kernels.space import Space
 from tiletune.repository import format1
 from tiletune.repository.records import MEASURE, RESUMES, Parts
 from tiletune.repository.rules.staleness import DECLARED, kernel_parts
-from tiletune.tuner.command_runner import CommandRunner
+from tiletune.tuner.command_runner import Command
 from tiletune.tuner.function_parts import FunctionParts, plain_text
 from tiletune.tuner.named_files import is_binary
+from tiletune.tuner.settings import Settings
+from tiletune.tuner.steps import Step
 
 
 class Dependencies:
     """A binary or a value that the trials themselves change is their output, and is dropped."""
 
-    def __init__(self, space: Space, line: str | None, runner: Runner | None) -> None:
+    def __init__(self, space: Space, settings: Settings, runner: Step | None, build: Step | None):
         self._space = space
-        self.command = digests.of_text(line) if line else ""
-        self.parts = kernel_parts(space) | {MEASURE: "built in", "variables": _variables(space)}
+        self.command = (
+            digests.of_text(settings.measure) if isinstance(settings.measure, str) else ""
+        )
+        self.parts = kernel_parts(space) | {"variables": _variables(space)}
         self._watched: dict[str, tuple[Callable[[], object], object]] = {}
-        if isinstance(runner, CommandRunner):
-            self.parts[MEASURE] = f"command {self.command}" if line else DECLARED
-            for name, path in runner.named_files().items():
-                self.parts[name] = digests.of_file(path) or "unreadable"
-                if is_binary(path):
-                    self._watch(name, partial(_stamp, path))
-        elif runner is not None:
-            function = FunctionParts(runner)
-            self.parts[MEASURE] = f"function {function.code}"
-            for name, read in function.values.items():
-                self.parts[f"value {name}"] = self._watch(f"value {name}", partial(_digest, read))
+        ways = [self._follow(runner, settings.measure, "") if runner else "built in"]
+        if build is not None:
+            # A lookup finds files from the measure command's folder, and cannot check others.
+            is_beside = getattr(build, "folder", None) == getattr(runner, "folder", None)
+            ways.append(self._follow(build, settings.build, "" if is_beside else "build's "))
+        self.parts[MEASURE] = " after ".join(dict.fromkeys(ways))
 
     def allows(self, stored: Parts) -> bool:
         """Whether results that were made with `stored` still hold."""
@@ -46,6 +45,20 @@ class Dependencies:
         for name, (read, first) in list(self._watched.items()):
             if read() != first if earlier is None else name not in earlier:
                 del self._watched[name], self.parts[name]
+
+    def _follow(self, step: Step, given: object, owner: str) -> str:
+        """Notes what a step depends on, and gives its name."""
+        if isinstance(step, Command):
+            for name, path in step.named_files().items():
+                self.parts[owner + name] = digests.of_file(path) or "unreadable"
+                if is_binary(path):
+                    self._watch(owner + name, partial(_stamp, path))
+            return f"command {digests.of_text(given)}" if isinstance(given, str) else DECLARED
+        function = FunctionParts(step)
+        for name, read in function.values.items():
+            part = f"value {name}" + "'" * (f"value {name}" in self.parts)
+            self.parts[part] = self._watch(part, partial(_digest, read))
+        return f"function {function.code}"
 
     def _today(self, name: str) -> str | None:
         return (

@@ -18,6 +18,7 @@ from tiletune.repository.rules.lookup import lookup
 from tiletune.repository.spaces import Spaces
 from tiletune.tuner import measuring, strategies
 from tiletune.tuner.budget import shared_budgets
+from tiletune.tuner.building import Builds, open_builds
 from tiletune.tuner.outcome import Outcome, Status, open_space, settled
 from tiletune.tuner.predicting import predict_best, strategy_label
 from tiletune.tuner.retiming import retime
@@ -40,8 +41,9 @@ class Job:
         self, store: Repository, device: Device, requests: Sequence[Request], settings: Settings
     ) -> None:
         self.store, self.device, self.requests, self.settings = store, device, requests, settings
-        self.on_progress: Callable[[int, str], None] = lambda done, detail: None
-        """Is told how many requests are done, where `run` cannot show that, and what goes on."""
+        self.on_progress: Callable[[float, str], None] = lambda done, detail: None
+        """Is told how many requests are done, with a part of one under way, and what goes on."""
+        self._done = 0
         self.should_stop: Callable[[], bool] = lambda: False
         self._unfit: dict[int, Outcome] = {}
         self._spaces: dict[Workload, Space] = {}
@@ -67,7 +69,11 @@ class Job:
 
     def run(self, workers: Workers | None = None) -> Outcomes:
         """Each outcome comes once its result is stored."""
-        workers = workers or Workers()
+        for ended in self._run(workers or Workers()):
+            self._done += 1
+            yield ended
+
+    def _run(self, workers: Workers) -> Outcomes:
         yield from self._unfit.items()
         to_predict = []
         for task in self._tasks:
@@ -83,7 +89,10 @@ class Job:
             if self.should_stop():
                 return
             yield from self._store_prediction(task, result)
-        yield from self._measure_all([task for task in self._tasks if task.is_measured], workers)
+        if measured := [task for task in self._tasks if task.is_measured]:
+            elsewhere = workers.builders(self.device)
+            with open_builds(elsewhere[0] if elsewhere else None) as builds:
+                yield from self._measure_all(measured, workers, builds)
 
     def _reason_to_keep(self, task: Task) -> str | None:
         reader, replace = self.store.reader(), self.settings.replace
@@ -104,8 +113,8 @@ class Job:
             return self._outcomes(task, "tuned", None)
         return self._outcomes(task, "kept", "this search found nothing better")
 
-    def _measure_all(self, tasks: list[Task], workers: Workers) -> Outcomes:
-        budgets = shared_budgets(self.requests, self._spaces, self.settings) if tasks else {}
+    def _measure_all(self, tasks: list[Task], workers: Workers, builds: Builds) -> Outcomes:
+        budgets = shared_budgets(self.requests, self._spaces, self.settings)
         obstacle, last_gave_nothing = None, False
         for task in tasks:
             if obstacle:
@@ -113,7 +122,7 @@ class Job:
                 continue
             try:
                 settings = budgets.get(task.space.workload, self.settings)
-                yield from self._measure(task, settings, workers)
+                yield from self._measure(task, settings, workers, builds)
                 last_gave_nothing = False
             except Cancelled:
                 return
@@ -126,7 +135,9 @@ class Job:
                 last_gave_nothing = gave_nothing
                 yield from self._fail(task, str(error))
 
-    def _measure(self, task: Task, settings: Settings, workers: Workers) -> Outcomes:
+    def _measure(
+        self, task: Task, settings: Settings, workers: Workers, builds: Builds
+    ) -> Outcomes:
         space = task.space
         self.store.writer().require()  # before the first trial is spent
         refile(self.store, space)
@@ -136,17 +147,18 @@ class Job:
             return self._keep(task, str(precedence.reason_to_keep(stored, space, "", False)))
         served = lookup(reader, space, task.aliases[0], neighbours=False)
         dependencies = task.dependencies(settings)
-        log, pool = StoredLog(self.store, space, dependencies), workers.pool(self.device)
-        with task.opened(settings.timeout_s, travels=pool is not None) as runner:
+        log = StoredLog(self.store, space, dependencies)
+        with task.rig(settings, builds, workers) as rig:
             result = measuring.measure(
                 space,
-                runner,
+                rig,
                 log,
                 settings,
                 incumbent=served.config if served.evidence in ("measured", "imported") else None,
-                progress=lambda progress: self.on_progress(0, str(progress)),
+                progress=lambda progress: self.on_progress(
+                    self._done + progress.share * len(task.requests), str(progress)
+                ),
                 should_stop=self.should_stop,
-                pool=pool,
             )
         parts = dict(dependencies.parts)
         is_served = served.evidence == "measured" and served.config == result.config
@@ -202,8 +214,7 @@ class Job:
         if not task.is_measured:
             return None
         dependencies = task.dependencies(self.settings)
-        with task.opened(self.settings.timeout_s) as runner:
-            time_us, default_us, spread = retime(space, runner, config)
+        time_us, default_us, spread = retime(task, config, self.settings)
         dependencies.drop_outputs()
         timed = pin._replace(time_us=time_us, default_time_us=default_us, spread=spread)
         return timed._replace(made_with=dependencies.parts, provenance=Provenance.here())

@@ -13,7 +13,7 @@ from typing import NamedTuple, NoReturn
 from tiletune import bounds
 from tiletune.kernels.configs import Config, ConfigKey, config_at, count, key_of, row_of
 from tiletune.kernels.fields import pairs
-from tiletune.kernels.space import Runner, Space
+from tiletune.kernels.space import Space
 from tiletune.repository.records import CHECK, REFERENCE, Trial
 from tiletune.repository.rules.failures import sort_out
 from tiletune.tuner import retries, strategies
@@ -23,10 +23,11 @@ from tiletune.tuner.loop import Result, search_loop
 from tiletune.tuner.settings import Settings, usual_trials
 from tiletune.tuner.strategies.base import Hints, Strategy
 from tiletune.tuner.trial_log import TrialLog
-from tiletune.tuner.trials import DeviceDown, NothingWorks, Pool, most_reliable, timings
+from tiletune.tuner.trials import DeviceDown, NothingWorks, Order, Rig, most_reliable, timings
 
 FAILURES_BEFORE_CHECK = 10
 FAILURES_BEFORE_ANY_SUCCESS = 20  # Longer, since no check can then tell bad configs from an outage.
+_USUAL_REPEATS = 12
 
 
 class Progress(NamedTuple):
@@ -35,6 +36,12 @@ class Progress(NamedTuple):
     budget: int
     best_us: float | None
     """The fastest first time so far, which the finals may not bear out."""
+
+    @property
+    def share(self) -> float:
+        """Of the workload's time that has passed, roughly."""
+        finals = min(max(self.trial.repeat, 0) / MIN_ROUNDS, 0.9)
+        return (self.tried + finals * _USUAL_REPEATS) / (self.budget + _USUAL_REPEATS)
 
     def __str__(self) -> str:
         stage = "finals" if self.trial.repeat > 0 else f"trial {self.tried}/{self.budget}"
@@ -61,14 +68,13 @@ class Measurement(NamedTuple):
 
 def measure(
     space: Space,
-    runner: Runner,
+    rig: Rig,
     log: TrialLog,
     settings: Settings,
     *,
     incumbent: Config | None = None,
     progress: Callable[[Progress], None] | None = None,
     should_stop: Callable[[], bool] | None = None,
-    pool: Pool | None = None,
 ) -> Measurement:
     """The incumbent, or else the default, stays unless another config wins by more than the noise.
 
@@ -77,7 +83,7 @@ def measure(
     holders = [space.default()]
     if incumbent is not None and space.refusal(incumbent) is None:
         holders.insert(0, incumbent)
-    job = _Job(space, runner, log, settings, progress, should_stop or (lambda: False), pool)
+    job = _Job(space, rig, log, settings, progress, should_stop or bool)
     job.search(list(map(key_of, holders)))
     return job.decide(list(map(key_of, holders)))
 
@@ -86,21 +92,22 @@ class _Job:
     def __init__(
         self,
         space: Space,
-        runner: Runner,
+        rig: Rig,
         log: TrialLog,
         settings: Settings,
         progress: Callable[[Progress], None] | None,
         should_stop: Callable[[], bool],
-        pool: Pool | None,
     ) -> None:
         self.started_s = time.monotonic()
-        self.space, self.runner, self.log, self.settings = space, runner, log, settings
-        self.progress, self.should_stop, self.pool = progress, should_stop, pool
+        self.space, self.rig, self.log, self.settings = space, rig, log, settings
+        self.progress, self.should_stop = progress, should_stop
         self.configs = space.configs()
         self.size = count(self.configs)
         self.trials = [trial for trial in log.trials() if space.refusal(trial.config) is None]
         self.runs = self.failures_in_a_row = 0
         self.retried: set[ConfigKey] = set()
+        self.opening: list[ConfigKey] = []
+        self.under_way: set[ConfigKey] = set()
         self._review()
         self.caught = {key_of(t.config) for one in self.history.outages for t in one.failures}
         # A widened space gets a new budget: trials made when it was smaller are not charged.
@@ -118,12 +125,13 @@ class _Job:
         waiting = [key for key in reversed(holders) if key not in self.drift.first_us]
         # One that may have taken the device down waits until another config has worked.
         suspects = retries.suspects(self.history)
-        self._run_all([key for key in dict.fromkeys(waiting) if key not in suspects], 0)
+        self.opening = [key for key in dict.fromkeys(waiting) if key not in suspects]
         shifts = None
         while shifts != self.drift.shifts and self._may_search():
             shifts = self.drift.shifts  # The strategy starts anew when all its times have moved.
             for _ in search_loop(self._strategy(), self._evaluate, self._limit(shifts)):
                 pass
+        self._run_all(self.opening, 0)
         if len(self.drift.first_us) > seats(self.allowance) + 1:
             self._follow_drift(is_last=True)
 
@@ -179,23 +187,29 @@ class _Job:
         return strategy
 
     def _may_search(self) -> bool:
-        has_room = len(self.drift.first_us) < min(self.budget, self.size)
+        drawn = len(self.drift.first_us) + len(self.opening) + len(self.under_way)
+        has_room = drawn < self.budget and len(self.drift.first_us) < self.size
         return has_room and self._seconds_left() > self._seconds_for_finals()
 
     def _limit(self, shifts: int) -> Callable[[int], bool]:
-        room = self.budget - len(self.drift.first_us)
-        return lambda drawn: drawn < room and shifts == self.drift.shifts and self._may_search()
+        return lambda _: shifts == self.drift.shifts and self._may_search()
 
     def _evaluate(self, rows: Iterator[int]) -> Iterator[Result]:
-        drawn: dict[ConfigKey, int] = {}
+        """The holders go first, and are built beside the first proposals."""
 
         def keys() -> Iterator[ConfigKey]:
-            for row in rows:
-                drawn[key := key_of(config_at(self.configs, row))] = row
+            while self.opening:
+                self.under_way.add(key := self.opening.pop(0))
                 yield key
+            for row in rows:
+                if (key := key_of(config_at(self.configs, row))) not in self.under_way:
+                    self.under_way.add(key)
+                    yield key
 
         for trial in self._run(keys(), 0):
-            yield drawn[key_of(trial.config)], trial.time_us
+            self.under_way.remove(key_of(trial.config))
+            if (row := row_of(self.configs, trial.config)) is not None:
+                yield row, trial.time_us
             self._follow_drift()
 
     def _follow_drift(self, is_last: bool = False) -> None:
@@ -215,8 +229,8 @@ class _Job:
             self._run_all(keys, 0)
 
     def _run(self, keys: Iterable[ConfigKey], repeat: int) -> Iterator[Trial]:
-        configs = map(self._config, keys)
-        for config, timed in timings(self.runner, configs, self.pool, self.should_stop):
+        orders = (Order(self.rig, self._config(key)) for key in keys)
+        for (_, config, _), timed in timings(orders, self.should_stop):
             trial = Trial(config, timed.time_us, timed.failure, repeat, self.size)
             self._record(trial)
             yield trial
@@ -248,7 +262,7 @@ class _Job:
         reliable = most_reliable(self.trials)
         if reliable is None:
             self._give_up()
-        ((_, timed),) = timings(self.runner, iter([reliable]), self.pool, self.should_stop)
+        ((_, timed),) = timings(iter([Order(self.rig, reliable)]), self.should_stop)
         known = self.history.culprits
         self._record(Trial(reliable, timed.time_us, timed.failure, CHECK, self.size))
         if timed.time_us is not None:

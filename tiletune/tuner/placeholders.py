@@ -35,7 +35,7 @@ def check_names(arguments: Sequence[str], allowed: Collection[str]) -> None:
     for name in names_in(arguments):
         if name not in allowed:
             raise InputError(
-                f"measure command: {unknown('placeholder', name, allowed)}. "
+                f"command: {unknown('placeholder', name, allowed)}. "
                 f"To pass {{{name}}} on as it is, write {{{{{name}}}}}"
             )
 
@@ -81,7 +81,7 @@ def _filled(
         if reader == "other" and quote and _INERT_IN_QUOTES.fullmatch(value):
             return value
         raise InputError(
-            f"measure command: {found[0]} is {shown(value)}, which would be run as code in "
+            f"command: {found[0]} is {shown(value)}, which would be run as code in "
             f"{shown(argument)}. Give it to a script as an argument, or read it from {{plan}}"
         )
 

@@ -31,7 +31,7 @@ class RemoteJob:
         self, store: Server, device: Device, requests: Sequence[Request], settings: Settings
     ) -> None:
         self.store, self.device, self.requests, self.settings = store, device, requests, settings
-        self.on_progress: Callable[[int, str], None] = lambda done, detail: None
+        self.on_progress: Callable[[float, str], None] = lambda done, detail: None
 
     def run(self, workers: Workers | None = None) -> Iterator[tuple[int, Outcome]]:
         fit: list[tuple[int, Space]] = []

@@ -11,6 +11,7 @@ from tiletune.tuner import strategies
 
 DEFAULT_TIMEOUT_S = 300.0
 _USUAL_TRIALS = 50
+_MOST_BUILD_JOBS = 256
 _LONGEST_S = 7 * 86400
 
 
@@ -31,6 +32,9 @@ class Settings:
     measure: _Measure | None = None
     timeout_s: _Seconds = DEFAULT_TIMEOUT_S
     replace: Any = False
+    build: _Measure | None = None
+    build_jobs: Annotated[int, typed.Between(1, _MOST_BUILD_JOBS)] | None = None
+    """None: one for a user's build, and one a core for tiletune's own kernels."""
 
     def __post_init__(self) -> None:
         if self.strategy not in (None, EXACT, *strategies.NAMES):
@@ -38,7 +42,8 @@ class Settings:
         typed.check(self, {"time_limit_s": "the time limit", "timeout_s": "the timeout"})
 
 
-ORDER_FIELDS = tuple(field.name for field in fields(Settings) if field.name != "measure")
+_LOCAL = ("measure", "build", "build_jobs")
+ORDER_FIELDS = tuple(field.name for field in fields(Settings) if field.name not in _LOCAL)
 """The settings that a job's order carries. A server takes no command from a request."""
 
 

@@ -19,7 +19,9 @@ from tiletune.tuner.workers import LocalWorkers, Workers
 
 def job_kind(store: Repository, settings: Settings) -> type[Job] | type[RemoteJob]:
     """A server runs nothing that a client sends, so a job with its own way to measure runs here."""
-    return RemoteJob if isinstance(store, Server) and settings.measure is None else Job
+    return (
+        RemoteJob if isinstance(store, Server) and not (settings.measure or settings.build) else Job
+    )
 
 
 def run_jobs(
@@ -27,7 +29,7 @@ def run_jobs(
     placed: Sequence[Placed],
     settings: Settings,
     workers: Workers | None = None,
-    on_progress: Callable[[int, str], None] = lambda done, detail: None,
+    on_progress: Callable[[float, str], None] = lambda done, detail: None,
 ) -> list[Outcome]:
     """The outcomes come in the order of the requests."""
     positions: dict[Device, list[int]] = defaultdict(list)
@@ -58,5 +60,7 @@ def open_workers(jobs: int = 1, cluster: str | None = None) -> AbstractContextMa
     return closing(Cluster(cluster))
 
 
-def _after(before: int, on_progress: Callable[[int, str], None], done: int, detail: str) -> None:
+def _after(
+    before: int, on_progress: Callable[[float, str], None], done: float, detail: str
+) -> None:
     on_progress(before + done, detail)

@@ -1,7 +1,9 @@
 """One distinct workload of a job: how it is timed, and the requests that ask for it."""
 
-from collections.abc import Mapping
-from contextlib import AbstractContextManager, nullcontext
+import os
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import NamedTuple, Self
 
@@ -11,32 +13,45 @@ from tiletune.formats.alias import Alias
 from tiletune.formats.request import Request
 from tiletune.kernels.base import Workload
 from tiletune.kernels.configs import Config
-from tiletune.kernels.space import Runner, Space
+from tiletune.kernels.space import Space
 from tiletune.repository.records import Subject
+from tiletune.tuner.building import Builder, Builds
 from tiletune.tuner.command_runner import command_runner
 from tiletune.tuner.dependencies import Dependencies, require_sources
 from tiletune.tuner.settings import Settings
+from tiletune.tuner.steps import Compile, Step
+from tiletune.tuner.trials import Rig
+from tiletune.tuner.workers import Workers
+
+_USUAL_BUILDS = 8  # More proposals at once would make the search worse.
 
 
 class Task(NamedTuple):
     space: Space
     requests: Mapping[int, Request]
     """By their positions in the job."""
-    runner: Runner | None
-    """The user's command or function."""
+    runner: Step | None
+    """The user's command or function, as is `build`."""
+    build: Step | None = None
 
     @classmethod
     def of(cls, space: Space, requests: Mapping[int, Request], settings: Settings) -> Self:
-        measure, timeout_s = settings.measure, settings.timeout_s
+        measure, build, timeout_s = settings.measure, settings.build, settings.timeout_s
         runner = measure if callable(measure) else command_runner(space, measure, timeout_s)
+        name = f"{space.workload.kernel} on {space.device.name}"
+        if runner is None and build is not None:
+            raise InputError(
+                f"a build needs a command that times its result. Give --measure for {name}"
+            )
         if runner is None and space.model is None and space.code is None:
             named = " or ".join(space.workload.definition.devices)
             raise InputError(
-                f"{space.workload.kernel} on {space.device.name} has no cost model and no measure "
-                f"command. Give --measure{f', or --device {named}' if named else ''}"
+                f"{name} has no cost model and no measure command. "
+                f"Give --measure{f', or --device {named}' if named else ''}"
             )
         require_sources(space)
-        return cls(space, requests, runner)
+        builds = build if callable(build) else command_runner(space, build, timeout_s, "build")
+        return cls(space, requests, runner, builds)
 
     @property
     def is_measured(self) -> bool:
@@ -51,20 +66,36 @@ class Task(NamedTuple):
         return [request.alias for request in self.requests.values()]
 
     def dependencies(self, settings: Settings) -> Dependencies:
-        line = settings.measure if isinstance(settings.measure, str) else None
-        return Dependencies(self.space, line, self.runner)
+        return Dependencies(self.space, settings, self.runner, self.build)
 
-    def opened(self, timeout_s: float, travels: bool = False) -> AbstractContextManager[Runner]:
-        """`travels`: it will be sent to other processes."""
-        if self.runner is not None:
-            return nullcontext(self.runner)
-        if travels:
-            return nullcontext(partial(_once, self.space.workload, self.space.device, timeout_s))
-        assert self.space.code
-        return self.space.code.runner(timeout_s)
+    @contextmanager
+    def rig(self, settings: Settings, builds: Builds, workers: Workers) -> Iterator[Rig]:
+        space, timeout_s, pool = self.space, settings.timeout_s, workers.pool(self.space.device)
+        step: Step | Compile | None = self.build
+        elsewhere = workers.builders(space.device)
+        jobs = settings.build_jobs or (elsewhere[1] if elsewhere else 1)
+        with ExitStack() as stack:
+            runner = self.runner
+            if runner is None and pool is not None:  # Each worker has a compile cache of its own.
+                runner = partial(_once, space.workload, space.device, timeout_s)
+            elif runner is None:
+                assert space.code
+                runner = stack.enter_context(space.code.runner(timeout_s))
+                step, jobs = Compile(space.code, timeout_s), settings.build_jobs or _cores()
+            disturbs = space.device.target == "cpu"
+            builder = (
+                None if step is None else Builder(builds, space.workload, step, jobs, disturbs)
+            )
+            yield Rig(runner, builder, pool)
+
+
+def _cores() -> int:
+    return min(len(os.sched_getaffinity(0)) if sys.platform == "linux" else 1, _USUAL_BUILDS)
 
 
 def _once(work: Workload, device: Device, timeout_s: float, config: Config) -> float:
     """A device's own runner holds a process, so on a cluster each trial opens its own."""
-    with Task(Space.of(work, device), {}, None).opened(timeout_s) as runner:
+    code = Space.of(work, device).code
+    assert code
+    with code.runner(timeout_s) as runner:
         return runner(config)

@@ -2,9 +2,10 @@
 
 import math
 import numbers
-from collections import Counter
-from collections.abc import Callable, Iterator
+from collections import Counter, deque
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple
 
@@ -12,6 +13,10 @@ from tiletune.errors import TiletuneError, TuningError, shown
 from tiletune.kernels.configs import Config, key_of
 from tiletune.kernels.space import Runner
 from tiletune.repository.records import Trial
+from tiletune.repository.rules.failures import UNLUCKY
+from tiletune.tuner import steps
+from tiletune.tuner.building import Builder
+from tiletune.tuner.steps import Step
 
 _POLL_S = 0.2
 
@@ -60,34 +65,96 @@ def attempt(runner: Runner, config: Config) -> Timed:
         return _failure(error)
 
 
+class Rig(NamedTuple):
+    """How the configs of one workload are timed."""
+
+    runner: Step
+    builder: Builder | None = None
+    pool: Pool | None = None
+
+
+class Order(NamedTuple):
+    rig: Rig
+    config: Config
+    owner: Any = None
+    """Whatever the caller needs to know it again."""
+
+
 def timings(
-    runner: Runner, configs: Iterator[Config], pool: Pool | None, should_stop: Callable[[], bool]
-) -> Iterator[tuple[Config, Timed]]:
-    """Results as they end. A config is drawn only when there is a worker free for it."""
+    orders: Iterator[Order], should_stop: Callable[[], bool]
+) -> Iterator[tuple[Order, Timed]]:
+    """Builds ahead, and times in the order drawn, so that one device gives the same trials each
+    time. An order is drawn only when there is room for it, to profit from all results so far.
+    """
+    waiting: deque[tuple[Order, Any]] = deque()
     ended: SimpleQueue[Any] = SimpleQueue()
-    flying: dict[Any, Config] = {}
+    flying: dict[Any, Order] = {}
+    rig, is_timing = None, False
     try:
         while True:
             if should_stop():
                 raise Cancelled("the job was cancelled")
-            has_room = pool is None or len(flying) < pool.size
-            config = next(configs, None) if has_room else None
-            if config is not None and pool is None:
-                yield config, attempt(runner, config)
-            elif config is not None and pool is not None:
-                future = pool.submit(attempt, runner, config)
-                flying[future] = config
-                future.add_done_callback(ended.put)
-            elif not flying or pool is None:
+            is_timing = is_timing and bool(waiting or flying)
+            if _has_room(rig, len(waiting), len(flying), is_timing) and (
+                order := next(orders, None)
+            ):
+                rig = order.rig
+                waiting.append((order, rig.builder and rig.builder.start(order.config)))
+                if build := waiting[-1][1]:
+                    build.add_done_callback(ended.put)
+            elif rig is None or not (waiting or flying):
                 return
-            elif (future := _next_ended(ended)) is not None:
-                yield flying.pop(future), _result(future, pool)
-            else:
-                pool.check()
+            elif waiting and len(flying) < _devices(rig) and _is_ready(rig, waiting):
+                order, build = waiting.popleft()
+                is_timing, runner = True, _after_build(order, build)
+                if isinstance(runner, Timed):
+                    yield order, runner
+                elif rig.pool is None:
+                    yield order, attempt(runner, order.config)
+                else:
+                    flying[future := rig.pool.submit(attempt, runner, order.config)] = order
+                    future.add_done_callback(ended.put)
+            elif (future := _next_ended(ended)) is None and rig.pool:
+                rig.pool.check()
+            elif rig.pool and future in flying:
+                yield flying.pop(future), _result(future, rig.pool)
     finally:
         for future in flying:
             with suppress(Exception):  # The cluster may be gone.
                 future.cancel()
+
+
+def _devices(rig: Rig) -> int:
+    return rig.pool.size if rig.pool else 1
+
+
+def _has_room(rig: Rig | None, waiting: int, flying: int, is_timing: bool) -> bool:
+    if rig is None or rig.builder is None:
+        return rig is None or waiting + flying < _devices(rig)
+    if rig.builder.disturbs:
+        return not is_timing and waiting < max(rig.builder.jobs, _devices(rig))
+    return waiting < rig.builder.jobs and waiting + flying < rig.builder.jobs + _devices(rig)
+
+
+def _is_ready(rig: Rig, waiting: Sequence[tuple[Order, Any]]) -> bool:
+    needed = waiting if rig.builder and rig.builder.disturbs else [waiting[0]]
+    return all(build is None or build.done() for _, build in needed)
+
+
+def _after_build(order: Order, build: Any) -> Runner | Timed:
+    """What times the config, or else why it could not be built."""
+    rig = order.rig
+    if rig.builder is None:
+        return rig.runner
+    try:
+        built = build.result()
+    except Exception as error:
+        rig.builder.discard(order.config)
+        if rig.pool and not isinstance(error, TiletuneError) and not rig.pool.kills_worker(error):
+            raise _lost(error) from None
+        reason = str(_failure(error).failure)
+        return Timed(None, reason if reason.startswith(UNLUCKY) else f"build: {reason}")
+    return partial(steps.run, rig.runner, built)
 
 
 def most_reliable(trials: list[Trial]) -> Config | None:
@@ -111,11 +178,15 @@ def _result(future: Any, pool: Pool) -> Timed:
     except Exception as error:
         if pool.kills_worker(error):
             return _failure(error)
-        raise WorkersLost(
-            f"the cluster failed: {_failure(error).failure}. "
-            "What had finished is stored; the same command resumes"
-        ) from None
+        raise _lost(error) from None
     return timed
+
+
+def _lost(error: Exception) -> WorkersLost:
+    return WorkersLost(
+        f"the cluster failed: {_failure(error).failure}. "
+        "What had finished is stored; the same command resumes"
+    )
 
 
 def _failure(error: BaseException) -> Timed:

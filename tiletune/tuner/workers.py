@@ -24,6 +24,10 @@ class Workers:
         """Where one workload's trials run; None for this process."""
         return None
 
+    def builders(self, device: Device) -> tuple[Callable[..., Any], int] | None:
+        """How to start a build elsewhere, and how many can run there; None for this process."""
+        return None
+
     def close(self) -> None:
         pass
 

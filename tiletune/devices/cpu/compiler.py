@@ -5,6 +5,7 @@ import shlex
 import sys
 from _blake2 import blake2b  # hashlib's own, without the milliseconds that loading OpenSSL takes
 from collections.abc import Callable
+from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -19,6 +20,10 @@ FLAGS = ("-O2", NATIVE, "-ffp-contract=fast", "-fno-math-errno", "-pthread")
 _LINKING = "-undefined,dynamic_lookup" if sys.platform == "darwin" else "-Bsymbolic-functions"
 _SHARED = ("-shared", "-fPIC", f"-Wl,{_LINKING}")
 _ADVICE = "Install gcc or clang, or set CC to a C compiler"
+
+
+RUN_WITH: ContextVar[Callable[[tuple[str, ...], str], str] | None] = ContextVar("run", default=None)
+"""Runs the compiler on a source in place of `subprocess`, for a job that may have to kill it."""
 
 
 class Compiler(NamedTuple):
@@ -119,6 +124,8 @@ def _cached(name: str, make: Callable[[Path], None]) -> Path:
 def _run(command: tuple[str, ...], source: str = "") -> str:
     import subprocess
 
+    if runner := RUN_WITH.get():
+        return runner(command, source)
     try:
         done = subprocess.run(
             command, input=source, capture_output=True, text=True, errors="replace"

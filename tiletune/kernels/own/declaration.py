@@ -48,6 +48,7 @@ class _Sections(NamedTuple):
     configs: _Configs | None = None
     derived: _Table = {}
     constraints: _Table = {}
+    build: _Table = {}
     measure: _Table = {}
 
 
@@ -79,6 +80,7 @@ def declare(document: Mapping[str, Any], folder: Path, in_python: bool) -> OwnKe
         derived=derived,
         constraints=_each("constraints", top.constraints, lambda _, text: _constraint(text, kinds)),
         commands=_lower_case(_each("measure", top.measure, lambda _, value: _command(value))),
+        builds=_lower_case(_each("build", top.build, lambda _, value: _command(value))),
         folder=folder,
         sources=(top.sources,) if isinstance(top.sources, str) else tuple(top.sources),
         variables=tuple(top.variables),

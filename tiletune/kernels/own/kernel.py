@@ -32,6 +32,7 @@ class OwnKernel(Kernel):
     derived: Mapping[str, Expression]
     constraints: Mapping[str, Expression]
     commands: Mapping[str, tuple[str, ...]]
+    builds: Mapping[str, tuple[str, ...]]
     folder: Path
     sources: tuple[str, ...]
     variables: tuple[str, ...]
@@ -43,8 +44,8 @@ class OwnKernel(Kernel):
 
     @property
     def devices(self) -> tuple[str, ...]:
-        """The names that have a measure command of their own."""
-        return tuple(name for name in self.commands if name != ANY_DEVICE)
+        """The names that have a command of their own."""
+        return tuple(name for name in {**self.commands, **self.builds} if name != ANY_DEVICE)
 
     def knows_device(self, name: str) -> bool:
         return self.in_python or name in self.devices
@@ -54,8 +55,10 @@ class OwnKernel(Kernel):
 
     def recipe(self, device: Device) -> Recipe:
         names = (device.name.lower(), device.target, ANY_DEVICE)
-        measure = next((self.commands[name] for name in names if name in self.commands), None)
+        measure, build = (
+            next(filter(None, map(one.get, names)), None) for one in (self.commands, self.builds)
+        )
         derived = {name: expression.text for name, expression in self.derived.items()}
         return Recipe(
-            measure, self.folder, self.sources, self.variables, tuple(self.declared), derived
+            measure, build, self.folder, self.sources, self.variables, tuple(self.declared), derived
         )

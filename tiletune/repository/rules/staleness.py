@@ -47,7 +47,8 @@ def _other_part(name: str, record: Record, space: Space) -> str | None:
         return format1.part_today(name, space)
     if name.startswith(FILE):
         recipe = space.workload.definition.recipe(space.device)
-        folder = recipe.folder if recipe and record.made_with.get(MEASURE) == DECLARED else Path()
+        is_declared = record.made_with.get(MEASURE, "").startswith(DECLARED)
+        folder = recipe.folder if recipe and is_declared else Path()
         return digests.of_file(folder / name.removeprefix(FILE))
     # Another machine's shell or Python differs from the one that measured, and is no news.
     if name.startswith(PROGRAM) and record.provenance and "\0" not in name:

@@ -1,0 +1,161 @@
+"""Building apart from timing, through the command line and the API."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+import tiletune
+from tests.samples import write
+from tests.tuner.dask_cluster import dask_cluster
+from tests.waiting import until
+
+KERNEL = """
+name = "toy"
+[fields]
+n = "size"
+[parameters]
+tile = { from = 1, to = 12 }
+[build]
+default = "sh build.sh {tile} {folder}"
+[measure]
+default = "sh run.sh {n} {folder}"
+"""
+BUILD = 'echo "build $1" >> log; echo $1 > $2/tile'
+RUN = 'tile=$(cat $2/tile); echo "run $tile" >> log; echo $((100 + (tile - $1) * (tile - $1)))'
+
+
+@pytest.fixture
+def toy(tmp_path):
+    def declare(build=BUILD, run=RUN, kernel=KERNEL):
+        write(tmp_path / "build.sh", build)
+        write(tmp_path / "run.sh", run)
+        return write(tmp_path / "toy.toml", kernel)
+
+    return declare
+
+
+def log(folder, step=None):
+    lines = [line.split() for line in (folder / "log").read_text().splitlines()]
+    return [int(tile) for kind, tile in lines if kind == step] if step else lines
+
+
+@pytest.mark.parametrize("device", ["cpu", "910b2"])
+def test_each_config_is_built_once_for_all_its_runs_and_sizes(run, toy, tmp_path, device):
+    rows = run("tune", toy(), "n=3,9", "--build-jobs", 3, "--device", device, "--json").rows
+    assert [(row["config"]["tile"], row["time_us"]) for row in rows] == [(3, 100), (9, 100)]
+    assert set(Counter(log(tmp_path, "build")).values()) == {1}
+    assert Counter(log(tmp_path, "run"))[3] > 3
+
+
+@pytest.mark.parametrize(
+    "reading", ["grep -q TILETUNE_N $TILETUNE_HEADER", "cp $2/plan.json $2/copy.json"]
+)
+def test_a_build_that_can_know_the_size_is_not_shared(run, toy, tmp_path, reading):
+    run("tune", toy(f"{BUILD}; {reading}"), "n=3,9", "--trials", 4)
+    assert Counter(log(tmp_path, "build"))[1] == 2
+
+
+def test_no_build_runs_during_a_timing_on_the_cpu(run, toy, tmp_path):
+    build = f'echo "start $1" >> log; sleep 0.0$(($1 % 4))5; {BUILD}'
+    run("tune", toy(build), "n=5", "--build-jobs", 4)
+    running = most = 0
+    for kind, _ in log(tmp_path):
+        running += {"start": 1, "build": -1, "run": 0}[kind]
+        most = max(most, running)
+        assert kind != "run" or running == 0
+    assert 1 < most <= 4
+
+
+def test_equal_seeds_and_job_counts_give_equal_trials_however_long_builds_take(tmp_path):
+    kernel = tiletune.kernel("toy", {"n": "size"}, [{"x": x} for x in range(60)])
+
+    def trials(db, seconds):
+        seen = []
+        tiletune.tune(
+            tiletune.workload(kernel, n=1),
+            "rig",
+            tmp_path / db,
+            trials=20,
+            build=lambda config: time.sleep(seconds(config["x"])) or config["x"],
+            measure=lambda config, built: seen.append(built) or 10 + abs(built - 41),
+            build_jobs=4,
+        )
+        return seen
+
+    assert trials("a.db", lambda x: x % 3 / 200) == trials("b.db", lambda x: x % 5 / 300)
+
+
+def test_builds_run_at_once_and_timings_one_at_a_time(tmp_path):
+    kernel = tiletune.kernel("toy", {"n": "size"}, [{"x": x} for x in range(4)])
+    together, threads = threading.Barrier(4, timeout=30), set()
+    answer = tiletune.tune(
+        tiletune.workload(kernel, n=1),
+        "rig",
+        tmp_path / "t.db",
+        build=lambda config: together.wait(),
+        measure=lambda config: threads.add(threading.current_thread()) or 9 - config["x"],
+        build_jobs=4,
+    )
+    assert (answer.config, threads) == ({"x": 3}, {threading.current_thread()})
+
+
+def test_a_failed_build_is_a_failed_trial_and_a_timeout_gets_a_longer_limit(run, toy):
+    slow = f'[ $1 = 4 ] && {{ echo "no such tile" >&2; exit 1; }}; [ $1 = 5 ] && sleep 2; {BUILD}'
+    tune = ("tune", toy(slow), "n=5", "--strategy", "random", "--build-jobs", 2, "--json")
+    assert run(*tune, "--timeout", 1).rows[0]["config"] == {"tile": 6}
+    trials = [trial for one in run("export").rows["runs"] for trial in one["trials"]]
+    assert {t["config"]["tile"]: t["failure"] for t in trials if t["failure"]} == {
+        4: "build: exit status 1: no such tile",
+        5: "build: timeout: killed after 1 s",
+    }
+    assert run(*tune, "--timeout", 60).rows[0]["config"] == {"tile": 5}
+
+
+def test_a_changed_build_script_makes_the_record_stale(run, toy):
+    run("tune", toy(), "n=5", "--trials", 2)
+    (row,) = run("query", toy(f"{BUILD} # faster"), "n=5", "--json").rows
+    assert row["changed"] == ["file build.sh"]
+
+
+def test_a_build_needs_a_way_to_measure(run):
+    done = run("tune", "matmul", "m=8", "k=8", "n=8", "--build", "true", status=2)
+    assert "Give --measure" in done.stderr
+
+
+@pytest.mark.parametrize("blow", [signal.SIGKILL, signal.SIGTERM])
+def test_a_killed_job_leaves_no_build_behind_and_resumes(cli, toy, tmp_path, blow):
+    hang = "[ -e go ] || [ $1 = 1 ] || { echo $$ $2 > hung; sleep 600; }"
+    tune = ["tune", str(toy(f"{hang}; {BUILD}")), "n=5", "--device", "910b2", "--json"]
+    with subprocess.Popen([sys.executable, "-m", "tiletune", *tune], cwd=tmp_path) as job:
+        until(lambda: (tmp_path / "hung").exists() and (tmp_path / "hung").read_text())
+        job.send_signal(blow)
+    process, folder = (tmp_path / "hung").read_text().split()
+    until(lambda: not Path(folder).parent.exists() and not is_running(int(process)))
+    (tmp_path / "go").touch()
+    assert json.loads(cli(*tune).stdout)[0]["config"] == {"tile": 5}
+
+
+def is_running(process):
+    try:
+        os.kill(process, 0)
+        return "zombie" not in Path(f"/proc/{process}/status").read_text()
+    except OSError:
+        return False
+
+
+def test_on_a_cluster_one_worker_builds_and_another_times(cli, toy, tmp_path):
+    pytest.importorskip("distributed")
+    kernel = toy(f'echo "builder $WORKER" >> log; {BUILD}', f'echo "timer $WORKER" >> log; {RUN}')
+    with dask_cluster(tmp_path, 2, "ascend910b2", first="build") as (address, _):
+        done = cli("tune", kernel, "n=5", "--device", "910b2", "--cluster", address, "--json")
+    assert json.loads(done.stdout)[0]["config"] == {"tile": 5}
+    assert (set(log(tmp_path, "builder")), set(log(tmp_path, "timer"))) == ({0}, {1})
+    assert set(Counter(log(tmp_path, "build")).values()) == {1}
