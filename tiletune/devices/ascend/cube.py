@@ -76,28 +76,43 @@ def store_us_per_byte(chip: AscendChip, run: Any, pitch: int, element_bytes: int
     return 1 / (chip.cube.store_bytes_per_cycle * chip.clock_mhz) / efficiency
 
 
-def read_factor(chip: AscendChip, run: Any, pitch: int, element_bytes: int, staggered: Any) -> Any:
-    """How much longer than a plain copy a converting load takes, for rows of `run` elements that
-    lie `pitch` apart. Cores that start at different depths are spread over the memory channels."""
+class Load(NamedTuple):
+    us_per_byte: Any
+    """Of one core, when it hits L2."""
+    l2_factor: Any
+    gm_factor: Any
+    """How many bytes each counts as for L2, and for a core that waits for GM."""
+
+
+def sustained_load(
+    chip: AscendChip, run: Any, pitch: int, element_bytes: int, blocked: Any
+) -> Load:
+    """Of rows of `run` elements that lie `pitch` apart. Blocked data has no rows to pay for."""
     timing, pitch_bytes = chip.cube, pitch * element_bytes
     run_bytes = np.minimum(run, pitch) * element_bytes
-    shares = timing.read_line_share, timing.read_pitch_share
-    factor = _row_factor(chip, run_bytes, pitch_bytes, *shares)
     if pitch_bytes <= MERGED_ROW_BYTES and pitch_bytes % 32 == 0:
-        return np.where(run_bytes == pitch_bytes, 1.0, factor)
-    if pitch_bytes % CONFLICT_PITCH_BYTES == 0:
-        factor = factor * np.where(staggered, 1.0, 1 + timing.conflict_share)
+        blocked = blocked | (run_bytes == pitch_bytes)
+    # Half a line is aligned enough: MatMulV3 leaves such rows alone, and they load about as fast.
+    is_aligned = pitch_bytes % (chip.gm_alignment_bytes // 2) == 0
+    by_lines, by_pitch = _row_waste(chip, run_bytes, 0 if is_aligned else pitch_bytes)
+    by_start = timing.read_start_share * np.maximum(_pieces(chip, run_bytes) - by_lines, 0.0)
+    extra = np.maximum(
+        timing.read_line_share * by_lines + by_start, timing.read_pitch_share * by_pitch
+    )
+    byte_us = 1 / (timing.read_bytes_per_cycle * chip.clock_mhz)
     if pitch > MAX_PITCH_ELEMENTS:
-        row_bytes = timing.row_issue_us * timing.read_bytes_per_cycle * chip.clock_mhz
-        return factor + row_bytes / run_bytes
-    return factor
+        extra = extra + timing.row_issue_us / byte_us / run_bytes
+    has_rows = 1 - blocked
+    l2_factor = 1 + timing.l2_line_share * by_lines * has_rows
+    return Load((1 + extra * has_rows) * byte_us, l2_factor, (l2_factor + by_start) * has_rows)
 
 
-def write_factor(chip: AscendChip, run: Any, pitch: Any, element_bytes: Any) -> Any:
-    """The same for a store from L0C."""
-    shares = chip.cube.write_line_share, chip.cube.write_pitch_share
-    run_bytes = np.minimum(run, pitch) * element_bytes
-    return _row_factor(chip, run_bytes, pitch * element_bytes, *shares)
+def sustained_store_us(chip: AscendChip, run: Any, pitch: Any, element_bytes: Any) -> Any:
+    """A core's time per byte for storing such rows from L0C."""
+    timing, run_bytes = chip.cube, np.minimum(run, pitch) * element_bytes
+    by_lines, by_pitch = _row_waste(chip, run_bytes, pitch * element_bytes)
+    extra = np.maximum(timing.write_line_share * by_lines, timing.write_pitch_share * by_pitch)
+    return (1 + extra) / (timing.write_bytes_per_cycle * chip.clock_mhz)
 
 
 def multiply_us(chip: AscendChip, rows: Any, depth: Any, columns: Any, element_bytes: int) -> Any:
@@ -113,15 +128,17 @@ def feed_us(chip: AscendChip, rows: Any, depth: Any, columns: Any, element_bytes
     return depth * (rows * a_us + columns * b_us) + chip.cube.feed_cycles / chip.clock_mhz
 
 
-def _row_factor(
-    chip: AscendChip, run_bytes: Any, pitch_bytes: Any, line_share: float, pitch_share: float
-) -> Any:
-    """Rows pay for the whole lines that they touch, or for being cut at their pitch's alignment."""
-    line = chip.gm_alignment_bytes
-    touched_bytes = run_bytes + line - _alignment_bytes(chip, run_bytes, pitch_bytes)
-    piece_bytes = np.maximum(_alignment_bytes(chip, 0, pitch_bytes), chip.cube.min_request_bytes)
-    by_lines = line_share * (touched_bytes / run_bytes - 1)
-    return 1 + np.maximum(by_lines, pitch_share * (line / piece_bytes - 1))
+def _row_waste(chip: AscendChip, run_bytes: Any, pitch_bytes: Any) -> tuple[Any, Any]:
+    """Per byte: the unused bytes of the lines that rows touch, and the further requests that it
+    takes to cut them at their pitch's alignment."""
+    unused_bytes = chip.gm_alignment_bytes - _alignment_bytes(chip, run_bytes, pitch_bytes)
+    return unused_bytes / run_bytes, _pieces(chip, pitch_bytes)
+
+
+def _pieces(chip: AscendChip, step_bytes: Any) -> Any:
+    """The further requests in a line, for rows that start at multiples of so many bytes."""
+    piece_bytes = np.maximum(_alignment_bytes(chip, 0, step_bytes), chip.cube.min_request_bytes)
+    return chip.gm_alignment_bytes / piece_bytes - 1
 
 
 def _alignment_bytes(chip: AscendChip, run_bytes: Any, pitch_bytes: Any) -> Any:

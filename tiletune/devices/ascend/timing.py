@@ -50,57 +50,72 @@ class CubeTiming:
     """The same for B, which competes with other weights. Fitted to timings that use six
     weights in turn."""
 
-    # The rest describe MatMulV3's and CATLASS's kernels, and come from benchmarks/fit_stock.py.
-    start_us: float = 5.96
-    """Their launch, in place of `launch_us`. Fitted."""
-    read_bytes_per_cycle: float = 123.0
-    """One core's sustained loads from L2. Fitted; INI's l2_read_rate is 110."""
-    request_us: float = 0.028
-    """What each load adds, with others in flight. Fitted."""
+    # The rest describe MatMulV3's and CATLASS's kernels. benchmarks/fit_stock.py fits them.
+    start_us: float = 5.25
+    """Their launch, in place of `launch_us`."""
+    read_bytes_per_cycle: float = 114.0
+    """One core's sustained loads. INI's l2_read_rate is 110."""
+    request_us: float = 0.0264
+    """What each load or store adds, with others in flight."""
     read_line_share: float = 1.0
-    """The part of a load's time that goes by the lines that it touches, not its bytes. Fitted."""
-    read_pitch_share: float = 0.546
-    """How much of the cost of a request per aligned piece an unaligned pitch pays. Fitted."""
-    read_miss_bytes_per_cycle: float = 92.1
-    """As `miss_bytes_per_cycle`. Fitted."""
-    shared_miss_share: float = 0.135
-    """Of cores that need a line which another is fetching, the share that wait too. Fitted."""
-    conflict_share: float = 0.527
-    """Slows loads of rows 32 KiB apart, which all fall on one memory channel. Fitted."""
-    write_bytes_per_cycle: float = 52.8
-    """One core's sustained stores from L0C. Fitted; INI's l2_write_rate is 86."""
-    write_line_share: float = 0.8
-    """As `read_line_share`, for stores. Fitted."""
-    write_pitch_share: float = 0.452
-    """As `read_pitch_share`, for stores. Fitted."""
-    unit_flag_share: float = 0.157
-    """The part of a store that the multiplies still wait for under the unit flag. Fitted."""
-    restart_share: float = 0.0712
-    """The part of a task's first load that nothing overlaps, unless it is preloaded. Fitted."""
-    issue_cycles: float = 173.0
-    """Scalar work for each multiply in the Matmul API, whose sizes are not constants. Fitted."""
-    issue_exponent: float = 4.37
-    """How sharply that work takes over from the multiplies. Fitted."""
-    pipe_exponent: float = 6.68
-    """How sharply the busiest pipe of a core takes over from the others. Fitted."""
-    memory_exponent: float = 15.5
-    """The same between the cores and the memory system. Fitted."""
-    hit_efficiency: float = 0.89
-    """As `l2_efficiency`. Fitted."""
-    miss_efficiency: float = 0.951
-    """As `gm_efficiency`. Fitted."""
-    write_share: float = 0.284
-    """The time that a byte written to L2 takes from its readers, against a byte read. Fitted."""
-    usable_l2_share: float = 0.783
-    """The largest working set that L2 keeps. Fitted; MatMulV3 plans for 0.52."""
-    vector_start_us: float = 16.6
-    """Starting the vector cores too, and waiting for them. Fitted; CATLASS-DYN has 1 to 7."""
-    repack_bytes_per_cycle: float = 9.54
-    """One vector core copying unaligned rows into blocks. Fitted."""
-    sum_bytes_per_cycle: float = 23.8
-    """One vector core reading and adding partial sums. Fitted."""
-    scale_cycles: float = 0.0692
-    """What scaling an int32 sum on a vector core adds. Fitted."""
+    """The part of a load's time that goes by the lines that it touches, and not by its bytes."""
+    read_pitch_share: float = 0.747
+    """The part that goes by the pieces into which an unaligned pitch cuts a line."""
+    read_start_share: float = 0.205
+    """The same where the pitch is aligned, and tiles start inside a line."""
+    far_miss_bytes_per_cycle: float = 78.9
+    """As `miss_bytes_per_cycle`, for an operand whose depth runs down its rows."""
+    write_bytes_per_cycle: float = 59.4
+    """One core's sustained stores from L0C. INI's l2_write_rate is 86."""
+    write_line_share: float = 1.0
+    write_pitch_share: float = 0.61
+    """As for loads."""
+    unit_flag_share: float = 0.0451
+    """The part of a store that the multiplies still wait for under the unit flag."""
+    single_buffer_share: float = 0.97
+    """The part of a load that they wait for, if L1 has no room for the next."""
+    restart_share: float = 0.0354
+    """The part of a task's first load that they wait for, unless it is preloaded."""
+    ramp_share: float = 0.147
+    """What a core's very first load adds, as all cores make theirs at once."""
+    bias_us: float = 1.74
+    """Fetching the first bias, which the first multiply waits for."""
+    issue_cycles: float = 134.0
+    """Scalar work for each multiply in the Matmul API, whose sizes are not constants."""
+    issue_exponent: float = 1.83
+    """How sharply that work takes over from the multiplies."""
+    pipe_exponent: float = 15.0
+    """The same among a core's pipes."""
+    memory_exponent: float = 10.4
+    """The same between the cores and the memory system."""
+    hit_efficiency: float = 0.921
+    miss_efficiency: float = 0.948
+    """As `l2_efficiency` and `gm_efficiency`."""
+    l2_line_share: float = 0.373
+    """The part of L2's time that goes by whole lines."""
+    write_share: float = 0.189
+    """The time that L2 takes over a byte written, against a byte read."""
+    conflict_share: float = 0.357
+    """What L2 takes longer over rows 32 KiB apart, which all start on one channel."""
+    usable_l2_share: float = 0.769
+    """The largest working set that L2 keeps. MatMulV3 plans for 0.52."""
+    shared_miss_share: float = 0.0948
+    """The share of the other cores that ask for a line before it has arrived, if they need it."""
+    repeated_miss_share: float = 0.36
+    """The time that each of them takes from GM, against the fetch itself."""
+    vector_start_us: float = 16.4
+    """Starting the vector cores for a pass of their own, and all cores meeting after it."""
+    repack_bytes_per_cycle: float = 9.78
+    """One vector core copying unaligned rows into blocks."""
+    sum_bytes_per_cycle: float = 48.9
+    """One vector core reading and adding partial sums."""
+    scale_cycles: float = 0.0991
+    """What scaling an int32 sum on a vector core adds, though it overlaps the next tile."""
+    scale_alone_cycles: float = 0.3
+    """All of that work, which is the limit where K is short. Not fitted: from W8A8 layers with
+    K = 512 in hudingyi688/aiconfigurator-npu."""
+    scale_start_us: float = 5.0
+    """Starting the vector cores beside the cube cores. Not fitted: CATLASS-DYN has 1 to 5 us."""
 
 
 @dataclass(frozen=True)

@@ -52,7 +52,6 @@ class Timing(NamedTuple):
 
     tasks: Any
     pipes: Pipes
-    load_us: Any
     task_us: Any
     hit_rate: Any
     memory_us: Any
@@ -74,21 +73,26 @@ def timing(p: Product, launch: Launch, at_best: bool = False) -> Timing:
     a_bytes, b_bytes = over_kinds(mean_tasks * busy.a_bytes), over_kinds(mean_tasks * busy.b_bytes)
     again_a, again_b = (0.0, 0.0) if at_best else launch.refetched_bytes
     missed_a, missed_b = launch.cold_bytes[0] + again_a, launch.cold_bytes[1] + again_b
-    late_a, late_b = _late_share(p, missed_a, a_bytes), _late_share(p, missed_b, b_bytes)
-    late_us = 1 / (chip.cube.read_miss_bytes_per_cycle * chip.clock_mhz)
-    load_us = busy.load_us + busy.a_bytes * (late_a * late_us) + busy.b_bytes * (late_b * late_us)
-    each_us = task_us(p, s, busy, load_us)
-
+    far_us = 1 / (chip.cube.far_miss_bytes_per_cycle * chip.clock_mhz)
+    busy = busy._replace(
+        a_us=busy.a_us + busy.a_far_bytes * (missed_a / np.maximum(a_bytes, p.a_bytes) * far_us),
+        b_us=busy.b_us + busy.b_far_bytes * (missed_b / np.maximum(b_bytes, p.b_bytes) * far_us),
+    )
+    each_us = task_us(p, s, busy)
     missed_bytes = missed_a + missed_b
     hit_bytes = np.maximum(a_bytes + b_bytes - missed_bytes, 0.0)
-    l2_bytes = hit_bytes + chip.cube.write_share * over_kinds(mean_tasks * busy.stored_bytes)
-    gm_bytes = missed_bytes + launch.spilled_bytes + traffic.written_back_bytes(p)
+    each_bytes = busy.line_bytes + chip.cube.write_share * busy.stored_bytes
+    l2_bytes = over_kinds(mean_tasks * each_bytes) - np.minimum(missed_bytes, a_bytes + b_bytes)
+    late_bytes = _late_bytes(p, missed_a, a_bytes, p.a_bytes)
+    late_bytes += _late_bytes(p, missed_b, b_bytes, p.b_bytes)
+    gm_bytes = missed_bytes + chip.cube.repeated_miss_share * late_bytes
+    gm_bytes = gm_bytes + launch.spilled_bytes + traffic.written_back_bytes(p)
     memory_us = l2_bytes / (chip.l2_bytes_per_us * chip.cube.hit_efficiency)
     memory_us += gm_bytes / (chip.gm_bytes_per_us * chip.cube.miss_efficiency)
 
-    rounds, mean_us = np.ceil(count / cores), over_kinds(tasks * each_us) / count
+    rounds = np.ceil(count / cores)
     if launch.tiles_per_core is None:
-        core_us = np.where(tasks > 0, each_us, 0.0).max(axis=(0, 1)) + (rounds - 1) * mean_us
+        core_us = _even_deal(rounds, tasks, each_us)
     elif at_best:
         core_us = fairest_deal(launch.cores, tasks, each_us)
     else:
@@ -100,10 +104,11 @@ def timing(p: Product, launch: Launch, at_best: bool = False) -> Timing:
     before_us = slowest(exponent, last_core_us, memory_us * cores / count) * (rounds - 1)
 
     launch_us = chip.cube.start_us + chip.cube.core_launch_us * cores
-    ends_us = busy.first_load_us[0, 0] + busy.last_store_us[0, 0] * (1 - s.store_wait)
+    ends_us = busy.fill_us[0, 0] + busy.last_store_us[0, 0] * (1 - s.store_wait)
+    ends_us = ends_us + chip.cube.ramp_share * busy.first_load_us[0, 0] + p.bias * chip.cube.bias_us
     total_us = launch_us + launch.vector_us + ends_us + before_us + last_us
     hit_rate = hit_bytes / (hit_bytes + missed_bytes + 1e-9)
-    return Timing(tasks, busy, load_us, each_us, hit_rate, memory_us, launch_us, total_us)
+    return Timing(tasks, busy, each_us, hit_rate, memory_us, launch_us, total_us)
 
 
 def least_us(p: Product, rows: Side, columns: Side) -> Any:
@@ -137,8 +142,16 @@ def over_kinds(values: Any) -> Any:
     return by_column[0] + by_column[1]
 
 
-def _late_share(p: Product, missed_bytes: Any, loaded_bytes: Any) -> Any:
-    """The share of an operand's loads that wait for GM. Cores that need the same line at the same
-    time all wait, though it is fetched once."""
-    sharers = 1 + p.chip.cube.shared_miss_share * (p.chip.cube_cores - 1)
-    return np.minimum(missed_bytes * sharers / (loaded_bytes + 1e-9), 1.0)
+def _late_bytes(p: Product, missed_bytes: Any, loaded_bytes: Any, size_bytes: int) -> Any:
+    """Loads of a line of one operand while another core is still fetching it."""
+    other_loads = np.maximum(loaded_bytes / np.maximum(missed_bytes, size_bytes) - 1, 0.0)
+    sharers = p.chip.cube.shared_miss_share * (p.chip.cube_cores - 1)
+    return missed_bytes * np.minimum(other_loads, sharers)
+
+
+def _even_deal(rounds: Any, tasks: Any, task_us: Any) -> Any:
+    """The busiest core's time, if it gets its share of the shorter tasks, rounded down."""
+    saved_us = np.maximum(task_us[0, 0] - task_us, 0.0)
+    shorter = over_kinds(tasks * (saved_us > 0))
+    on_core = np.floor(rounds * shorter / over_kinds(tasks) + 1e-9)
+    return rounds * task_us[0, 0] - on_core * over_kinds(tasks * saved_us) / np.maximum(shorter, 1)

@@ -14,7 +14,7 @@ from tiletune.kernels.space import Breakdown, CostModel, Space
 
 S = TypeVar("S", bound=Space)
 
-LEAST_GAIN = 0.05
+LEAST_GAIN = 0.07
 """From benchmarks/matmul_margin.py: a smaller predicted gain is too often a measured loss."""
 
 _PASS_ROWS = 2048  # which keeps the arrays in the processor's cache
@@ -41,14 +41,16 @@ class LaunchModel(CubeModel[S]):
     constants = """
         bfloat16 clock_mhz cube_cores float32_macs_per_cycle gm_alignment_bytes
         gm_bytes_per_us l0a_bytes l0a_bytes_per_cycle l0b_bytes l0b_bytes_per_cycle l0c_bytes
-        l1_bytes l2_bytes l2_bytes_per_us vector_cores cube.core_launch_us cube.feed_cycles
-        cube.hit_efficiency cube.issue_exponent cube.memory_exponent cube.min_request_bytes
-        cube.miss_efficiency cube.multiply_cycles cube.pipe_exponent cube.read_bytes_per_cycle
-        cube.read_line_share cube.read_miss_bytes_per_cycle cube.read_pitch_share cube.request_us
-        cube.restart_share cube.row_issue_us cube.scale_cycles cube.shared_miss_share
-        cube.start_us cube.unit_flag_share cube.usable_l2_share cube.vector_start_us
+        l1_bytes l2_bytes l2_bytes_per_us vector_cores cube.bias_us cube.conflict_share
+        cube.core_launch_us cube.feed_cycles cube.hit_efficiency cube.issue_exponent
+        cube.l2_line_share cube.memory_exponent cube.min_request_bytes cube.miss_efficiency
+        cube.multiply_cycles cube.pipe_exponent cube.ramp_share cube.read_bytes_per_cycle
+        cube.read_line_share cube.read_pitch_share cube.repeated_miss_share cube.request_us
+        cube.restart_share cube.row_issue_us cube.scale_cycles cube.scale_start_us
+        cube.shared_miss_share cube.start_us cube.unit_flag_share cube.usable_l2_share
         cube.warm_a_share cube.write_bytes_per_cycle cube.write_line_share cube.write_pitch_share
-        cube.write_share cube.conflict_share
+        cube.write_share cube.far_miss_bytes_per_cycle cube.scale_alone_cycles
+        cube.read_start_share
     """
 
     @abstractmethod
@@ -68,7 +70,7 @@ class LaunchModel(CubeModel[S]):
         busiest = on_core[..., core_us.argmax()]
         busy = t.pipes
         each = {
-            "MTE2": t.load_us,
+            "MTE2": busy.a_us + busy.b_us,
             "MTE1": busy.feed_us,
             "M": busy.multiply_us,
             "FIX": busy.store_us,

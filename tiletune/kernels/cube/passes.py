@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from tiletune.devices.ascend import cube
 from tiletune.kernels.cube import misses, traffic
 from tiletune.kernels.cube.problem import ACCUMULATOR_BYTES, Product
 
@@ -34,8 +35,10 @@ def scale_us(p: Product) -> float:
     if not p.vectors_scale:
         return 0.0
     chip = p.chip
-    cycles = p.batch * p.m * p.n * chip.cube.scale_cycles / chip.vector_cores
-    return chip.cube.vector_start_us + cycles / chip.clock_mhz
+    each = p.batch * p.m * p.n / chip.vector_cores
+    cube_cycles = p.batch * p.m * p.n * p.k / (cube.macs_per_cycle(chip, 1) * chip.cube_cores)
+    cycles = max(each * chip.cube.scale_cycles, each * chip.cube.scale_alone_cycles - cube_cycles)
+    return chip.cube.scale_start_us + cycles / chip.clock_mhz
 
 
 def _gm_us(p: Product, size_bytes: Any) -> Any:

@@ -29,6 +29,10 @@ def plain(p: Product, v: Values) -> Values:
             v.setdefault(f"stepK{name.lower()}", np.maximum(v[f"depth{name}1"] // 2, 1))
     spare = record.buffer_bytes(p, v | {"depthA1": 0, "depthB1": 0, "dbL0C": 1})["l1Bytes"]
     a, b = (p.chip.l1_bytes // 4 // (slice_bytes * v[side]) for side in ("baseM", "baseN"))
+    if (
+        p.m <= 128 and p.trans_b and not p.trans_a
+    ):  # the older tiler takes these, and splits L1 by need
+        a = b = (p.chip.l1_bytes - spare) // (2 * slice_bytes * (v["baseM"] + v["baseN"]))
     # Room for a bias comes out of the narrower operand's half.
     tight = 2 * slice_bytes * (a * v["baseM"] + b * v["baseN"]) + spare > p.chip.l1_bytes
     a, b = a >> (tight & (v["baseM"] <= v["baseN"])), b >> (tight & (v["baseM"] > v["baseN"]))

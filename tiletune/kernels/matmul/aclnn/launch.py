@@ -20,7 +20,8 @@ def launch(p: Product, kernel: int, c: Config | Columns) -> Launch:
     repack_a, repack_b = record.repacks(p, kernel)
     rows, columns, timing = c["singleCoreM"], c["singleCoreN"], p.chip.cube
     a_depth, b_depth = c["stepKa"] * c["baseK"], c["stepKb"] * c["baseK"]
-    single_a, single_b = c["depthA1"] < 2 * c["stepKa"], c["depthB1"] < 2 * c["stepKb"]
+    single_a = c["depthA1"] < 2 * c["stepM"] * c["stepKa"]
+    single_b = c["depthB1"] < 2 * c["stepN"] * c["stepKb"]
     schedule = Schedule(
         *(c["baseM"], c["baseN"], c["baseK"], a_depth, b_depth, c["singleCoreK"], rows, columns),
         stored_bytes=p.stored_bytes,
@@ -29,8 +30,8 @@ def launch(p: Product, kernel: int, c: Config | Columns) -> Launch:
         blocked_b=repack_b or p.nz_b,
         store_wait=(c["dbL0C"] == 1) * timing.unit_flag_share,
         feed_wait=(4 - c["dbL0A"] - c["dbL0B"]) / 2,
-        load_wait=single_a * 0.5 * (kernel != record.A_RESIDENT)
-        + single_b * 0.5 * (kernel != record.B_RESIDENT),
+        a_wait=single_a * timing.single_buffer_share,
+        b_wait=single_b * timing.single_buffer_share,
         issue_cycles=timing.issue_cycles,
     )
     plain = Launch(
@@ -82,15 +83,19 @@ def _single_core_split(p: Product, c: Config | Columns, plain: Launch) -> Launch
     each piece's sums to a workspace, which the vector cores then narrow to the output's type."""
     m_tasks, n_tasks = p.loops(c["singleCoreM"], c["singleCoreN"])
     cores = np.minimum(m_tasks * n_tasks, c["usedCoreNum"])
-    rounds, sums_bytes = m_tasks * n_tasks / cores, float(ACCUMULATOR_BYTES * p.m * p.n)
+    panel_rows = np.minimum(c["stepM"] * c["baseM"], plain.rows.lengths[0])
+    # In the other orders a core moves along N only between pieces, and loads its panel again.
+    panel_columns = np.where(c["l2IterateOrder"], c["stepN"] * c["baseN"], c["singleCoreN"])
+    rounds = m_tasks * n_tasks * np.ceil(plain.rows.lengths[0] / panel_rows) / cores
+    sums_bytes = float(ACCUMULATOR_BYTES * p.m * p.n)
     # The cores go through the depth side by side, so a round fetches what it needs once.
-    lost = misses.lost_share(p, p.a_bytes + p.b_bytes + sums_bytes)
-    again_a = np.maximum(rounds * np.minimum(cores / m_tasks, 1.0) - 1, 0.0) * lost * p.a_bytes
+    lost = misses.lost_share(p, p.a_bytes + p.b_bytes + sums_bytes / rounds)
+    again_a = np.maximum(np.minimum(m_tasks * n_tasks / cores, n_tasks) - 1, 0.0) * lost * p.a_bytes
     again_b = np.maximum(rounds * np.minimum(cores / n_tasks, 1.0) - 1, 0.0) * lost * p.b_bytes
     pieces = ceil_div(p.k, c["singleCoreK"])
     narrow_us = p.chip.cube.vector_start_us + passes.sum_us(p, 1, p.m * p.n, c["usedCoreNum"])
     return plain._replace(
-        schedule=plain.schedule._replace(panel_rows=c["stepM"] * c["baseM"]),
+        schedule=plain.schedule._replace(panel_rows=panel_rows, panel_columns=panel_columns),
         refetched_bytes=(again_a, again_b),
         spilled_bytes=2 * pieces * sums_bytes * misses.lost_share(p, sums_bytes / rounds),
         vector_us=plain.vector_us + narrow_us * (p.out_element_bytes < ACCUMULATOR_BYTES),

@@ -50,6 +50,16 @@ def has_all_kernels(p: Product) -> bool:
     return p.chip.family == "a2" and p.batch == 1 and not p.int8 and not (p.nz_a and p.nz_b)
 
 
+def is_for_older_operator(p: Product) -> bool:
+    """Whether `aclnnMatmul` probably runs MatMulV2, which reads no bank and repacks nothing. The
+    routine that decides is not public. Published times of such shapes did not change with a bank.
+    """
+    is_large = min(p.m, p.n) >= 1200 and p.k >= 2048
+    is_long = p.k >= 15000 and p.m > 128 and (p.trans_a or not p.trans_b)
+    is_tall = p.k <= 256 and p.m > 16 * p.n and (p.trans_b or p.n <= 256)
+    return has_all_kernels(p) and not (is_large or is_long or is_tall)
+
+
 def splits_k(kernel: Any) -> Any:
     return (kernel == SINGLE_CORE_SPLIT) | (kernel == MULTI_CORE_SPLIT)
 
@@ -63,6 +73,8 @@ def repacks(p: Product, kernel: Any) -> tuple[Any, Any]:
             return False
         if pitch > cube.MAX_PITCH_ELEMENTS:
             return True
+        if is_for_older_operator(p):
+            return False
         is_short = row_bytes <= cube.MERGED_ROW_BYTES
         if row_bytes % _REPACKED_UNLESS_BYTES == 0 or (is_short and row_bytes % BLOCK_BYTES == 0):
             return False

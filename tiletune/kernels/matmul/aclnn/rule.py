@@ -120,6 +120,8 @@ def _tile(p: Product) -> tuple[int, int]:
     else:
         usual = (256, 128) if _prefers_tall(p) else (128, 256)
     m_loop, n_loop = p.loops(*usual)
+    if record.is_for_older_operator(p) and (older := _older_tile(p)):
+        return older
     if m_loop * n_loop >= cores and min(p.m, p.n) >= _SMALL_SIDE:
         return _balanced(p, *usual)
     if p.trans_a:
@@ -160,4 +162,30 @@ def _balanced(p: Product, m0: int, n0: int) -> tuple[int, int]:
     cores, (m_loop, n_loop) = p.chip.cube_cores, p.loops(m0, n0)
     if cores != 24 or p.trans_a or p.batch > 1 or m_loop * n_loop >= 4 * cores:
         return m0, n0
-    return round_up(ceil_div(p.m, round_up(m_loop * n_loop, cores) // n_loop), BLOCK), n0
+    return _evened(p, m0, n0)
+
+
+def _older_tile(p: Product) -> tuple[int, int] | None:
+    """MatMulV2's tiler is not public. Published times show two ways in which it differs."""
+    is_linear, is_float32 = p.trans_b and not p.trans_a, p.element_bytes == 4
+    # It keeps its widest tile for a few rows, and leaves cores idle.
+    if is_linear and (p.m <= 128 if is_float32 else p.m < BLOCK and p.n >= 1024):
+        return round_up(p.m, BLOCK), min(round_up(p.n, BLOCK), 256)
+    if not is_float32:
+        return None
+
+    # Where the cube is the limit, it shares the multiplies out evenly.
+    def multiplied(tile: tuple[int, int]) -> int:
+        m_loop, n_loop = p.loops(*tile)
+        return int(tile[0] * tile[1] * ceil_div(m_loop * n_loop, p.chip.cube_cores))
+
+    return min(
+        (_evened(p, m0, n0) for m0, n0 in ((128, 256), (256, 128), (128, 128))), key=multiplied
+    )
+
+
+def _evened(p: Product, m0: int, n0: int) -> tuple[int, int]:
+    """The lowest tile that takes no more rounds."""
+    m_loop, n_loop = p.loops(m0, n0)
+    m_loop = round_up(m_loop * n_loop, p.chip.cube_cores) // n_loop
+    return round_up(ceil_div(p.m, m_loop), BLOCK), min(n0, round_up(p.n, BLOCK))

@@ -115,7 +115,7 @@ class StockMatmul(Space):
 class StockModel(LaunchModel[StockMatmul]):
     constants = f"""{LaunchModel.constants}
         family cube.issue_cycles cube.repack_bytes_per_cycle cube.sum_bytes_per_cycle
-        cube.warm_b_share
+        cube.single_buffer_share cube.vector_start_us cube.warm_b_share
     """
 
     def launch(self, c: Columns) -> Launch:

@@ -146,7 +146,9 @@ class PingPongModel(CubeModel[PingPongSpace]):
 class ScaledModel(PingPongModel):
     """With the vector cores applying W8A8's scales, which takes the same time for every config."""
 
-    constants = f"{PingPongModel.constants} vector_cores cube.scale_cycles cube.vector_start_us"
+    constants = f"""{PingPongModel.constants}
+        vector_cores cube.scale_alone_cycles cube.scale_cycles cube.scale_start_us
+    """
 
     def cost(self, columns: Columns) -> Times:
         return super().cost(columns) + passes.scale_us(self.product)

@@ -119,7 +119,8 @@ class CatlassMatmul(CatlassSpace):
 
 class CatlassMatmulModel(CatlassModel[CatlassMatmul]):
     constants = f"""{CatlassModel.constants}
-        family cube.repack_bytes_per_cycle cube.sum_bytes_per_cycle cube.warm_b_share
+        family cube.repack_bytes_per_cycle cube.sum_bytes_per_cycle cube.vector_start_us
+        cube.warm_b_share
     """
 
     def launch(self, c: Columns) -> Launch:
