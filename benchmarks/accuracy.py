@@ -8,7 +8,7 @@ the other shapes of each data set, with a bandwidth of its own for each chip.
 import itertools
 
 import numpy as np
-from published import attention_rows, elementwise_rows, matmul_rows, split, summary, tuned_us
+from published import elementwise_rows, matmul_rows, split, summary, tuned_us
 
 
 def roofline_us(rows, launch_us, operations_per_us, bandwidth_share):
@@ -43,11 +43,6 @@ def main():
     print(f"{'Held-out shapes':52} rows  median    p90  median    p90  target")
     seen, unseen = split(matmul_rows())
     show("bf16 matmul", unseen, fitted_roofline(seen), "7%, 25%")
-
-    seen, unseen = split(attention_rows())
-    roofline = fitted_roofline(seen)
-    show("decode attention above 120 us", unseen, roofline, "8%, 22%")
-    show("  outside the target: the vendor splits the context", attention_rows(True), roofline)
 
     seen, unseen = split(elementwise_rows())
     roofline = fitted_roofline(seen)

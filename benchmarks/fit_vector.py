@@ -1,17 +1,16 @@
-"""Fits the constants that vector.py and mixed.py mark as fitted, starting from their values.
+"""Fits the constants that VectorTiming marks as fitted, starting from their values.
 
 Only the shapes that accuracy.py does not report on are used. Vector constants describe a kernel
 run alone, so large kernels that were timed inside a model, where L2's state is unknown, are left
 out.
 """
 
-from published import attention_rows, chip, elementwise_rows, split
+from published import chip, elementwise_rows, split
 
 from tiletune.kernels.space import Space
 from tiletune.tuner.calibration.constants import Fit, Sample, constants
 
 VECTOR = ["launch_us", "core_start_us", "gm_efficiency"]
-MIXED = ["task_us", "burst_bytes"]
 TINY_BYTES = 2**17
 
 
@@ -30,7 +29,6 @@ def main():
     rows, _ = split(elementwise_rows())
     alone = [row for row in rows if row.source == "cann-bench" or row.moved_bytes < TINY_BYTES]
     show(alone, [f"vector.{name}" for name in VECTOR])
-    show(split(attention_rows())[0], [f"mixed.{name}" for name in MIXED])
 
 
 if __name__ == "__main__":

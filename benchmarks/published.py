@@ -14,7 +14,7 @@ from tiletune.kernels.base import Workload
 from tiletune.kernels.space import Space
 
 MEASUREMENTS = Path(__file__).resolve().parents[2] / "shared/ascend/measurements"
-HOST_BOUND_US = 120  # shorter attention calls mostly measure the host
+DECODE_HOST_US, PREFILL_HOST_US = 120, 150  # shorter attention calls mostly measure the host
 
 EXPRESSIONS = {
     "muls": "x*0.5",
@@ -62,22 +62,56 @@ def matmul_rows():
     return rows
 
 
-def attention_rows(context_split=False):
-    """Either the rows where the vendor's rule splits the context, or the others."""
+def decode_rows():
+    """FusedInferAttentionScore with its cache write, in a loop over one cache."""
     rows = []
     for r in table("attention_decode.csv"):
         batch, context, heads = int(r["batch"]), int(r["kv_len"]), int(r["num_heads"])
-        cores, time_us = int(r["cube_cores"]), float(r["time_us"])
-        is_long = context >= 256 * cores and batch <= 0.8 * cores
-        if time_us > HOST_BOUND_US and (is_long or batch * heads < 0.8 * cores) == context_split:
+        if float(r["time_us"]) > DECODE_HOST_US:
             same = {name: r[name] for name in ("kv_heads", "head_size", "block_size", "dtype")}
             work = workload(
                 "paged_attention", num_tokens=batch, num_heads=heads, context=context, **same
             )
-            work_done = 4 * batch * heads * context * work["head_size"], int(r["kv_bytes"])
-            shape = heads, work["kv_heads"], batch
-            rows.append(Row(work, chip(), time_us, shape, *work_done, r["source"]))
+            rows.append(_attention_row(work, r, (batch, context), r["source"]))
     return rows
+
+
+def prefill_rows():
+    rows = []
+    for r in table("attention_prefill.csv"):
+        if float(r["time_us"]) > PREFILL_HOST_US:
+            names = ("batch", "seq_len", "kv_heads", "head_size", "causal", "dtype")
+            work = workload("flash_attention", num_heads=r["heads"], **{n: r[n] for n in names})
+            rows.append(_attention_row(work, r, (work["batch"], work["seq_len"]), "aic-npu"))
+    return rows
+
+
+def profiled_attention_rows():
+    """Single kernels with L2 cleared. `source` says of which kind."""
+    rows = []
+    for r in table("attention_profiled.csv"):
+        batch, tokens, heads, size, rope = (
+            int(r[name]) for name in ("batch", "q_len", "heads", "head_size", "rope_size")
+        )
+        same = {"context": r["kv_len"], "dtype": r["dtype"]}
+        if rope and tokens <= 4:  # a speculated token's heads are further rows of the same task
+            sizes = {"num_heads": heads * tokens, "latent_size": size, "rope_size": rope}
+            kind, work = "MLA decode", workload("mla_attention", num_tokens=batch, **sizes, **same)
+        else:
+            same |= {"num_heads": heads, "kv_heads": r["kv_heads"], "head_size": size + rope}
+            if tokens == 1:
+                kind, work = "decode", workload("paged_attention", num_tokens=batch, **same)
+            else:
+                kind = "MLA prefill" if rope else "prefill" if tokens > 4 else "speculative decode"
+                same |= {"batch": batch, "seq_len": tokens, "value_size": size}
+                work = workload("flash_attention", causal=r["causal"], **same)
+        rows.append(_attention_row(work, r, (batch, work["context"]), kind))
+    return rows
+
+
+def _attention_row(work, cells, shape, source):
+    work_done = Space.of(work, chip()).model.work()
+    return Row(work, chip(), float(cells["time_us"]), shape, *work_done, source)
 
 
 def elementwise_rows():

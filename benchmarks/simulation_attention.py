@@ -1,7 +1,7 @@
 """The fast models of attention and the cache write against the simulation. All are predictions.
 
-Attention is simulated over its whole space. The cache write is simulated on a uniform sample,
-which gives the rank correlation, and on the model's favourite for each number of cores.
+Each is simulated on a uniform sample, which gives the rank correlation, and on the model's
+favourite for each value of its first parameter.
 """
 
 import numpy as np
@@ -21,6 +21,8 @@ ATTENTION = [  # sequences, heads, KV heads, context
     (3, 40, 8, 100),
     (24, 12, 12, 300),
 ]
+MLA = [(1, 128, 8192), (5, 16, 4096), (30, 128, 1024)]  # sequences, heads, context
+PREFILL = [(300, 300, 0), (1024, 1024, 0), (40, 4000, 0), (1500, 1500, 512)]  # new, all, window
 CACHE_WRITES = [(64, 8), (300, 2), (512, 32), (1024, 8), (2048, 1)]  # tokens, heads
 
 
@@ -51,10 +53,15 @@ def compare(work):
 
 
 def main():
-    print("over best correlation  (targets: 3% and 0.95)")
+    print("over best correlation")
     for sequences, heads, kv_heads, context in ATTENTION:
         sizes = {"num_tokens": sequences, "num_heads": heads, "kv_heads": kv_heads}
         compare(workload("paged_attention", **sizes, context=context, head_size=128))
+    for sequences, heads, context in MLA:
+        compare(workload("mla_attention", num_tokens=sequences, num_heads=heads, context=context))
+    for tokens, context, window in PREFILL:
+        sizes = {"seq_len": tokens, "context": context, "window": window}
+        compare(workload("flash_attention", **sizes, num_heads=16, kv_heads=4, head_size=128))
     for tokens, heads in CACHE_WRITES:
         compare(workload("reshape_and_cache", num_tokens=tokens, num_heads=heads, head_size=128))
 

@@ -26,7 +26,10 @@ def test_a_table_with_and_without_configs(read):
         "paged_attention,8,32,128,512,,58,the vendor's\n"
         "reshape_and_cache,8,32,128,,,,not timed yet\n"
     )
-    assert [t[1:] for t in found.timings] == [({"headSplit": 4}, 61.5), (None, 58.0)]
+    assert [t[1:] for t in found.timings] == [
+        ({"headSplit": 4, "contextSplit": 1}, 61.5),
+        (None, 58.0),
+    ]
     assert found.timings[0].workload["context"] == 512
     assert found.skipped == {"time_us is empty": 1}
 

@@ -64,6 +64,8 @@ def test_every_record_still_answers_its_workload(run, version):
         ]
         options = ("--device", record["device"], "--exact", "--json")
         (row,) = run("query", record["kernel"], *fields, *options).rows
+        if record["kernel"] == "paged_attention":
+            record["config"].setdefault("contextSplit", 1)
         for name in ("config", "evidence", "pinned"):
             assert row[name] == record[name]
 

@@ -40,7 +40,7 @@ def test_a_cluster_predicts_as_a_serial_run_and_survives_a_lost_worker(cli, clus
 
     log = write(tmp_path / "trials.log", "")
     command = f"{sys.executable} {write(tmp_path / 'trial.py', TRIAL)} {log} {{headSplit}}"
-    work = ["paged_attention", "num_tokens=4", "num_heads=16", "head_size=64", "context=256"]
+    work = ["paged_attention", "num_tokens=4", "num_heads=16", "head_size=64", "context=128"]
     tune = ["tune", *work, "--measure", command, "--trials", "16", "--cluster", address, "--json"]
     assert "--resources ascend910b3=1" in cli(*tune, "--device", "910b3", status=1).stderr
 
@@ -53,7 +53,7 @@ def test_a_cluster_predicts_as_a_serial_run_and_survives_a_lost_worker(cli, clus
     until(lambda: len({trial[0] for trial in trials()}) == 2 or job.poll() is not None)
     workers[0].kill()
     (row,) = json.loads(job.communicate(timeout=120)[0])
-    assert (row["config"], row["evidence"], row["reason"]) == ({"headSplit": 8}, "measured", None)
+    assert (row["config"]["headSplit"], row["evidence"], row["reason"]) == (8, "measured", None)
     assert {int(trial[1]) for trial in trials()} == set(range(1, 17))
     for worker in "01":
         spans = sorted(tuple(map(float, trial[2:])) for trial in trials() if trial[0] == worker)

@@ -77,7 +77,7 @@ class AkgExport:
             return
         claim, attrs = max(offers, key=lambda offer: rank(offer[0].record))
         library = on_library_path(claim.space.workload)
-        if len(rivals) > 1 and not self._settle(key, claim, rivals, [a for _, a in offers]):
+        if len(rivals) > 1 and not self._settle(key, claim, attrs, rivals, [a for _, a in offers]):
             return
         if not self._may_replace(key, claim):
             return
@@ -87,6 +87,11 @@ class AkgExport:
             self.library_entries += 1
             work = claim.space.workload
             self.warnings += [f"{work}: {quirk}" for quirk in quirks(key, work)]
+            if claim.record.config.get("contextSplit", 1) > 1:
+                self.warnings.append(
+                    f"{work}: its record splits the context, which AKG cannot; "
+                    "the headSplit written is the one predicted best without that"
+                )
 
     def _polyhedral_first(self, key: Key, claims: list[_Claim]) -> list[_Claim]:
         """The polyhedral path would read a library `dim` as loop tiles."""
@@ -100,14 +105,19 @@ class AkgExport:
         return polyhedral
 
     def _settle(
-        self, key: Key, chosen: _Claim, rivals: Sequence[_Claim], offers: Sequence[dict[str, Any]]
+        self,
+        key: Key,
+        chosen: _Claim,
+        attrs: dict[str, Any],
+        rivals: Sequence[_Claim],
+        offers: Sequence[dict[str, Any]],
     ) -> bool:
         """Several workloads share one key. Says whether the chosen tiling is safe for all."""
         if len(offers) == len(rivals) and all(offer == offers[0] for offer in offers):
             outcome, safe = "they have the same tiling", True
         else:
             safe = on_library_path(chosen.space.workload) and all(
-                rival.space.refusal(chosen.record.config) is None for rival in rivals
+                rival.space.refusal(dims.config_of(chosen.space, attrs)) is None for rival in rivals
             )
             written = f"the tiling of {chosen.space.workload} is written"
             outcome = written if safe else "no tiling is safe for all, so they are left out"

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from tiletune.devices.base import Device
 from tiletune.errors import InputError
-from tiletune.formats.akg.key import Key, typed_key
+from tiletune.formats.akg.key import Key, typed_key, with_key_fields
 from tiletune.formats.akg.tree import Entry, Seeded
 from tiletune.kernels.base import Workload
 from tiletune.kernels.configs import Config
@@ -43,6 +43,10 @@ class Alias(NamedTuple):
         """The one that the description names."""
         known = self.description
         return known.arch.lower() if known and known.arch and known.process == "aicore" else None
+
+    def restored(self, work: Workload) -> Workload:
+        """A stored workload as it was asked for under this name."""
+        return with_key_fields(work, self.key)
 
     def imported(self, space: Space, seeded: Sequence[Seeded]) -> "Imported | None":
         """What the seeded entries say of the workload."""

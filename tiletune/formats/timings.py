@@ -106,6 +106,7 @@ def _config(values: Mapping[str, str], space: Space) -> Config:
         if name.lower() in values:
             with blamed_on(name):
                 config[name] = fields.integer(values[name.lower()])
+    config = {**space.implied, **config}
     if refusal := space.refusal(config):
         raise InputError(f"the config is not legal on {space.device.name}. {refusal}")
     return config

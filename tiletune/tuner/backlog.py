@@ -20,9 +20,8 @@ def missed(misses: Iterable[Miss], spaces: Spaces) -> list[Placed]:
 def request_of(miss: Miss, spaces: Spaces) -> Request:
     alias = Alias.of(miss.akg_key)
     try:
-        return Request(
-            spaces.kernel(miss.subject.kernel).workload(miss.subject.fields), None, alias
-        )
+        work = spaces.kernel(miss.subject.kernel).workload(miss.subject.fields)
+        return Request(alias.restored(work) if alias else work, None, alias)
     except InputError as error:
         hint = "For a kernel of your own, give its file: tiletune tune --misses kernel.toml"
         return Request(None, miss.subject.kernel, alias, error=f"{error}. {hint}")
@@ -39,13 +38,16 @@ def stale(
     store: Repository, spaces: Spaces, device: str | None, settings: Settings
 ) -> list[Placed]:
     """Each is done again in the way that it was, so `--measure` goes to those that had one."""
-    placed, unknown = [], set()
-    for one in select(store.contents(device, trials=False), Selection(), spaces, "workload"):
+    placed, unknown, contents = [], set(), store.contents(device, trials=False)
+    aliases = {link.subject: Alias(link.key) for link in contents.links}
+    for one in select(contents, Selection(), spaces, "workload"):
         subject, space = one.record.subject, one.space
         if space is None:
             unknown.add(f"{subject.kernel} on {subject.device}")
         elif one.stale:
             request, way = Request.typed(space.workload), one.record.made_with.get(MEASURE, "")
+            if alias := aliases.get(subject):
+                request = Request(alias.restored(space.workload), None, alias)
             had_measure = way.startswith(("command", "function"))
             if had_measure and settings.measure is None:
                 reason = f"it was measured with a {way.split()[0]} of yours. Give --measure"

@@ -108,7 +108,11 @@ class Job:
     def _store_prediction(self, task: Task, result: Record | str) -> Outcomes:
         if isinstance(result, str):
             return self._fail(task, result)
-        stored = self._offer(task, result, "override" if self.settings.replace else "merge")
+        terms: Offer = "override" if self.settings.replace else "merge"
+        held = self.store.reader().held(task.subject).record if any(task.aliases) else None
+        if held and held.evidence == "predicted" and not precedence.is_legal(held, task.space):
+            terms = "measured"  # Though faster, it is for a kernel that the alias's compiler lacks.
+        stored = self._offer(task, result, terms)
         if stored is not None and stored._replace(uses=()) == result:
             return self._outcomes(task, "tuned", None)
         return self._outcomes(task, "kept", "this search found nothing better")

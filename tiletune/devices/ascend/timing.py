@@ -154,15 +154,15 @@ class MixedTiming:
 
     launch_us: float = 8.0
     """Starting both kinds of core: 1 + 7 us with all in use (CATLASS-DYN)."""
-    task_us: float = 2.5
-    """Reading a task's block table and query, and writing its output. Fitted."""
+    task_us: float = 0.2
+    """Reading a task's length and then its block table, at 0.1 us each (MSKPP)."""
     handover_us: float = 0.3
     """A store to the GM workspace, a cross-core signal and a load, at 0.1 us each (MSKPP)."""
     load_cycles: float = 100.0
     """Fixed cost of a load while others are in flight. A guess: half of MSKPP's latency."""
     load_bytes_per_cycle: float = 64.0
     """One core's loads of rows as short as a head. DEVKIT-COPY's L2 re-reads reach 68."""
-    burst_bytes: float = 138.0
+    burst_bytes: float = 95.0
     """Memory time lost on each strided row of the cache. Fitted."""
     multiply_cycles: float = 60.0
     """Fixed cost of a small matrix instruction (DEVKIT-MM, 64 x 64 x 64 blocks)."""
@@ -171,18 +171,19 @@ class MixedTiming:
     warm_share: float = 0.0
     """An assumption: a KV cache of up to this share of L2 starts there. In a running model the
     other layers have pushed it out."""
-    setup_us: float = 18.6
-    """What an attention kernel takes beyond `launch_us`, whatever its size. Fitted."""
-    mask_row_us: float = 0.032
+
+    # Attention's. Those marked as fitted come from benchmarks/attention.py, as `burst_bytes` does.
+    decode_setup_us: float = 6.0
+    """What decode attention takes beyond `launch_us`, whatever its size. Fitted."""
+    prefill_setup_us: float = 20.0
+    """The same for prefill. Fitted."""
+    mask_row_us: float = 0.028
     """A vector core fetching one row of a mask. Fitted."""
-    exposed_share: float = 0.64
-    """How much of a vector core's transfers its arithmetic does not hide. Fitted."""
-    kv_head_us: float = 2.2
+    vector_scale: float = 0.76
+    """A vector stage's time over the sum of its transfers and arithmetic, which overlap. Fitted."""
+    kv_head_us: float = 2.45
     """The least time that a task spends on a KV head, however few its tokens. Fitted."""
-    lockstep_share: float = 0.5
-    """The share of a core's pause between two tasks in which the others pause too. Fitted."""
+    miss_bytes_per_cycle: float = 70.0
+    """A miss delays its core by a cycle per this many bytes. As for the cube's loads."""
     merge_us: float = 3.0
     """All cores meeting before ranges are merged. CATLASS-DYN has 1 to 5 us for such a pass."""
-    latent_miss_share: float = 1.0
-    """How much of MLA's second read of the latent, as values, goes to GM. The published timings
-    pass values as a tensor of their own, and none shows what sharing the keys' pages saves."""

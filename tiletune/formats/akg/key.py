@@ -69,6 +69,17 @@ def typed_key(work: Workload) -> Key | None:
     return None
 
 
+def with_key_fields(work: Workload, key: Key) -> Workload:
+    """Attention is stored without the two fields which say that it is for AKG's kernel."""
+    if work.kernel != "paged_attention":
+        return work
+    try:
+        _, cache, _, table, *_ = key.shapes()
+        return work.replace(num_blocks=cache[0], max_blocks=table[1])
+    except (IndexError, ValueError):  # The key is a fused kernel's, and any sizes will do.
+        return work.replace(num_blocks=1, max_blocks=1)
+
+
 def on_library_path(work: Workload) -> bool:
     return work.kernel != "elementwise" and work.fields.get("path") != "polyhedral"
 

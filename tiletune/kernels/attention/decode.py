@@ -12,6 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tiletune.devices.ascend import vector
+from tiletune.devices.ascend.chip import AscendChip
 from tiletune.kernels.attention.pipeline import Cache
 from tiletune.kernels.configs import Config
 from tiletune.kernels.rounding import ceil_div
@@ -40,9 +42,14 @@ class Decode(NamedTuple):
         return int(ceil_div(self.context, self.cache.page))
 
     @property
-    def cache_bytes(self) -> int:
-        """All keys and values that are loaded."""
-        return self.sequences * self.context * self.kv_heads * self.cache.token_bytes
+    def cache_bytes(self) -> float:
+        """All keys and values that are read."""
+        tokens = self.sequences * self.context * self.kv_heads
+        return tokens * self.cache.token_bytes * self.cache.stored_share
+
+    def cold_part(self, chip: AscendChip) -> float:
+        """The share of the cache that starts in GM."""
+        return float(vector.cold_part(chip, self.cache_bytes, chip.mixed.warm_share))
 
     def range_tokens(self, context_split: Any) -> Any:
         """Ranges are whole pages, so there may be fewer than were asked for."""

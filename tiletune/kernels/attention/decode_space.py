@@ -9,12 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tiletune.devices.ascend import vector
 from tiletune.kernels.attention import pipeline
 from tiletune.kernels.attention.decode import Decode, dealt
 from tiletune.kernels.attention.model import AttentionModel, AttentionSpace, Schedule
 from tiletune.kernels.attention.pipeline import Rows, Run
-from tiletune.kernels.configs import Columns, Config, Times, columns_of
+from tiletune.kernels.configs import Columns, Config, Times, grid
 from tiletune.kernels.limits import Limit
 from tiletune.kernels.rounding import ceil_div
 
@@ -94,18 +93,16 @@ class DecodeSpace(AttentionSpace):
 
 
 class DecodeModel(AttentionModel[DecodeSpace]):
-    constants = AttentionModel.constants + " mixed.merge_us vector_cores"
+    constants = AttentionModel.constants + " mixed.decode_setup_us mixed.merge_us vector_cores"
 
-    def cold_part(self) -> float:
-        """The share of the cache that starts in GM."""
-        chip = self.space.chip
-        return float(vector.cold_part(chip, self.space.step.cache_bytes, chip.mixed.warm_share))
-
-    def stock(self, heads: int, ranges: int, chunk: int) -> float:
-        """The time of a vendor's kernel, which need not keep to the space's limits."""
+    def stock(self, heads: int, ranges: Iterable[int], chunk: int) -> float:
+        """A vendor's kernel, with the best of `ranges`. It need not keep to the space's limits."""
         step = self.space.step._replace(short_chunk=chunk, long_chunk=chunk)
-        columns = columns_of({"headSplit": heads, "contextSplit": ranges})
-        return float(self.time_us(self._schedule(step, columns))[0]) * self._correction()
+        columns = grid(headSplit=[heads], contextSplit=sorted(ranges))
+        return float(self.time_us(self._schedule(step, columns)).min()) * self._correction()
+
+    def launch_us(self) -> float:
+        return self.space.chip.mixed.launch_us + self.space.chip.mixed.decode_setup_us
 
     def schedule(self, columns: Columns) -> Schedule:
         return self._schedule(self.space.step, columns)
@@ -114,14 +111,14 @@ class DecodeModel(AttentionModel[DecodeSpace]):
         step, cache = self.space.step, self.space.step.cache
         queries = step.sequences * step.heads
         operations = 2.0 * queries * step.context * (cache.key_size + cache.value_size)
-        return operations, float(step.cache_bytes + queries * cache.token_bytes)
+        return operations, step.cache_bytes + queries * cache.token_bytes
 
     def simulate(self, config: Config) -> "Timeline":
         from tiletune.kernels.attention.simulation import simulate_decode
 
         chip, step = self.space.chip, self.space.step
         merge_us = float(self._merge_us(step.ranges(config["contextSplit"])))
-        return simulate_decode(chip, step, config, self.cold_part(), merge_us)
+        return simulate_decode(chip, step, config, self.launch_us(), merge_us)
 
     def _schedule(self, step: Decode, columns: Columns) -> Schedule:
         chip, split = self.space.chip, columns["headSplit"]
@@ -140,10 +137,12 @@ class DecodeModel(AttentionModel[DecodeSpace]):
         tokens = np.array([length] * 3 + [step.context - (ranges - 1) * length] * 3).T
         chunk = step.chunk(length)[:, None]
         runs = [Run(tokens // chunk, chunk, step.mask), Run(1, tokens % chunk, step.mask)]
+        missed = self._miss_rate(split, ranges)
         return Schedule(
-            task=pipeline.task_us(chip, step.cache, rows, runs),
-            bus_bytes=pipeline.bus_bytes(chip, step.cache, rows.kv_heads, tokens),
-            miss_rate=self._miss_rate(split, ranges),
+            task=pipeline.task_us(chip, step.cache, rows, runs, missed[:, None]),
+            bus_bytes=pipeline.bus_bytes(chip, step.cache, rows.kv_heads, tokens)
+            + float(step.cache.token_bytes) * rows.total,
+            miss_rate=missed,
             per_core=lambda per_task: (counts * per_task[:, None, :]).sum(axis=-1),
             merge_us=self._merge_us(ranges),
         )
@@ -167,11 +166,11 @@ class DecodeModel(AttentionModel[DecodeSpace]):
         shared_edges = ceil_div(step.heads, np.lcm(split, step.group)) - 1
         touched = groups + step.kv_heads - 1 - shared_edges
         tasks = step.task_count(split, ranges)
-        outgrown = float(step.cache_bytes) * chip.cube_cores / tasks > chip.l2_bytes
+        outgrown = step.cache_bytes * chip.cube_cores / tasks > chip.l2_bytes
         cut = outgrown & (chip.cube_cores % (groups * ranges) > 0)
         breaks = cut * (ceil_div(tasks, chip.cube_cores) - 1) / np.maximum(tasks - 1, 1)
-        missed = step.kv_heads * self.cold_part() + (touched - step.kv_heads) * breaks
-        rate: Times = missed / touched
+        missed = step.kv_heads * step.cold_part(chip) + (touched - step.kv_heads) * breaks
+        rate: Times = missed / touched * step.cache.stored_share
         return rate
 
 

@@ -42,16 +42,15 @@ class AttentionSpace(Space):
                 return config
         raise InputError(f"no config fits {self.workload} on {self.chip.name}. {refusal}")
 
-    def buffer_limits(self, rows: Any, key_size: int, chunk: Any) -> Iterator[Limit]:
-        """L1 holds a task's queries, the softmax weights of two chunks, and tiles of the cache.
-        `rows` is a multiple of 16."""
+    def buffer_limits(self, rows: Any, per_row: Any, formula: str) -> Iterator[Limit]:
+        """`rows` is a multiple of 16. L1 holds `per_row` values of each, and tiles of the cache."""
         chip, width = self.chip, BYTES[self.workload["dtype"]]
         yield Limit("L0C", f"2*4*rows*{TILE}", 8 * rows * TILE, "<=", chip.l0c_bytes, "bytes")
         l0a_bytes = 2 * rows * _TILE_ROW_BYTES
         yield Limit("L0A", f"2*rows*{_TILE_ROW_BYTES}", l0a_bytes, "<=", chip.l0a_bytes, "bytes")
         tile_bytes = _KV_TILES * TILE * _TILE_ROW_BYTES
-        l1_bytes = width * rows * (key_size + 2 * chunk) + tile_bytes
-        formula = f"{width}*rows*({key_size}+2*keys)+{tile_bytes}"
+        l1_bytes = width * rows * per_row + tile_bytes
+        formula = f"{width}*rows*{formula}+{tile_bytes}"
         yield Limit("L1", formula, l1_bytes, "<=", chip.l1_bytes, "bytes")
 
 
@@ -75,11 +74,15 @@ class AttentionModel(CostModel[S]):
         bfloat16 clock_mhz cube_cores family float32_macs_per_cycle gm_bytes_per_us
         l0b_bytes_per_cycle l2_bytes l2_bytes_per_us mixed.burst_bytes mixed.handover_us
         mixed.kv_head_us mixed.launch_us mixed.load_bytes_per_cycle mixed.load_cycles
-        mixed.exposed_share mixed.lockstep_share mixed.mask_row_us mixed.multiply_cycles
-        mixed.setup_us mixed.task_us mixed.warm_share
-        mixed.write_bytes_per_cycle vector.compute_scale vector.instruction_cycles
+        mixed.vector_scale mixed.mask_row_us mixed.multiply_cycles
+        mixed.task_us mixed.warm_share
+        mixed.miss_bytes_per_cycle mixed.write_bytes_per_cycle
+        vector.compute_scale vector.instruction_cycles
         vector.issue_cycles vector.transfer_bytes_per_cycle
     """
+
+    @abstractmethod
+    def launch_us(self) -> float: ...
 
     @abstractmethod
     def schedule(self, columns: Columns) -> Schedule: ...
@@ -96,7 +99,7 @@ class AttentionModel(CostModel[S]):
 
     def time_us(self, schedule: Schedule) -> Times:
         busiest_us = self._core_us(schedule).max(axis=-1, initial=0.0)
-        times: Times = pipeline.launch_us(self.space.chip) + busiest_us + schedule.merge_us
+        times: Times = self.launch_us() + busiest_us + schedule.merge_us
         return times
 
     def breakdown(self, config: Config) -> Breakdown:
@@ -108,14 +111,15 @@ class AttentionModel(CostModel[S]):
             return float(schedule.per_core(per_task)[0, busiest])
 
         pipe_us = {pipe: on_busiest(us) for pipe, us in schedule.task.pipes.items()}
-        pipe_us["MTE2"] += float(core_us[busiest]) - on_busiest(schedule.task.total)
+        alone_us = on_busiest(schedule.task.total) + schedule.task.ends[0, 0]
+        pipe_us["MTE2"] += float(core_us[busiest] - alone_us)
         pipe_us["V"] += merge_us
         operations, compulsory_bytes = self.work()
         macs = pipeline.macs_per_cycle(chip, self.space.workload["dtype"])
         return Breakdown(
             pipe_us=pipe_us,
             core_us=(core_us + merge_us * (core_us > 0)).tolist(),
-            launch_us=pipeline.launch_us(chip),
+            launch_us=self.launch_us(),
             l2_hit_rate=1.0 - float(schedule.miss_rate[0]),
             operations=operations,
             compulsory_bytes=compulsory_bytes,
@@ -127,6 +131,9 @@ class AttentionModel(CostModel[S]):
         chip, task, missed = self.space.chip, schedule.task, schedule.miss_rate[:, None]
         us_per_byte = missed / chip.gm_bytes_per_us + (1 - missed) / chip.l2_bytes_per_us
         memory_us = schedule.per_core(schedule.bus_bytes * us_per_byte)
-        # Cores change tasks at about the same moments, so others fill only part of a pause.
-        unfilled_us = schedule.per_core(task.pause) * chip.mixed.lockstep_share
-        return shared_us(schedule.per_core(task.total) - unfilled_us, memory_us) + unfilled_us
+        # Cores change tasks at about the same moments, so none fills another's pause.
+        pause_us = schedule.per_core(task.pause)
+        alone_us = schedule.per_core(task.total)
+        ends_us = (alone_us > 0) * task.ends[:, :1]
+        total_us: Times = shared_us(alone_us - pause_us, memory_us) + pause_us + ends_us
+        return total_us

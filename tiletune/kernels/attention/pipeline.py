@@ -15,13 +15,14 @@ from tiletune.devices.ascend.chip import AscendChip
 from tiletune.dtypes import BYTES
 from tiletune.kernels.rounding import ceil_div, round_up
 
-CUBE_PIPES = ("MTE2", "MTE1", "M", "FIX")
+_CUBE_PIPES = ("MTE2", "MTE1", "M", "FIX")
 _CUBE_MACS_PER_CYCLE = 16**3
+_LANES = vector.REPEAT_BYTES // 4  # each row of float32 scores takes whole repeats
 _SOFTMAX = ("unary", "binary", "binary", "exp", "binary", "cast")
 
 
 class Cache(NamedTuple):
-    """The keys and values of one KV head."""
+    """The keys and values of one KV head, and how a kernel goes through them."""
 
     key_size: int
     value_size: int
@@ -31,10 +32,22 @@ class Cache(NamedTuple):
     strided: bool
     """Whether a token's row lies apart from the next one's."""
     heads_per_load: int = 1
+    in_flight: int = 2
+    """Chunks of it that are between their scores and their values at once."""
+    values_in_keys: bool = False
+    """The values are a part of the keys, loaded again while it is still in L2."""
+    reloads_queries: bool = False
+    """Each chunk's weights take the place of the queries in L1."""
 
     @property
     def token_bytes(self) -> int:
+        """Loaded for each token; also the size of a query and its output."""
         return (self.key_size + self.value_size) * BYTES[self.dtype]
+
+    @property
+    def stored_share(self) -> float:
+        """How much of what is loaded has a place of its own in memory."""
+        return self.key_size / (self.key_size + self.value_size) if self.values_in_keys else 1.0
 
 
 class Rows(NamedTuple):
@@ -54,7 +67,7 @@ class Run(NamedTuple):
 
 
 class Chunk(NamedTuple):
-    """Microseconds for one chunk. The first two have a time for each of `CUBE_PIPES`."""
+    """Microseconds for one chunk. The first two have a time for each of `_CUBE_PIPES`."""
 
     scores: Sequence[Any]
     values: Sequence[Any]
@@ -68,32 +81,60 @@ class Task(NamedTuple):
     total: Any
     pause: Any
     """The part of it in which nothing is loaded."""
+    ends: Any
+    """What it adds as the last task of its core, when no other overlaps its end."""
     pipes: dict[str, Any]
 
 
-def launch_us(chip: AscendChip) -> float:
-    return chip.mixed.launch_us + chip.mixed.setup_us
-
-
-def task_us(chip: AscendChip, cache: Cache, rows: Rows, runs: Sequence[Run]) -> Task:
+def task_us(chip: AscendChip, cache: Cache, rows: Rows, runs: Sequence[Run], missed: Any) -> Task:
+    """`runs` are in order. `missed` is the share of the keys and values that come from GM."""
+    timing, handover = chip.mixed, chip.mixed.handover_us
     counts, tokens, masked = _stacked(rows, runs)
-    chunk = chunk_us(chip, cache, rows, tokens, masked)
-    cube_us = reduce(np.maximum, chunk.scores) + reduce(np.maximum, chunk.values)
-    vector_us = chunk.softmax + chunk.rescale
-    # Cube, vector, cube, vector; two chunks are on that way at once.
-    way_us = cube_us + vector_us + 3 * chip.mixed.handover_us
-    period_us = np.maximum(np.maximum(cube_us, vector_us), way_us / 2)
-    both_us = [first + second for first, second in zip(chunk.scores, chunk.values, strict=True)]
-    drain_us = (sum(both_us) - cube_us) / 2 / ceil_div(rows.kv_heads, cache.heads_per_load)
-    fill_us = ((counts > 0) * (way_us - period_us + drain_us)).max(axis=0)
-    last_us = finish_us(chip, cache, rows)
-    pause_us = chip.mixed.task_us + fill_us + last_us
-    busy_us = zip((*CUBE_PIPES, "V"), (*both_us, vector_us), strict=True)
-    pipes = {pipe: (counts * us).sum(axis=0) for pipe, us in busy_us}
-    pipes["V"] += last_us
-    pipes["S"] = np.maximum(chip.mixed.task_us, rows.kv_heads * chip.mixed.kv_head_us)
-    total_us = np.maximum(pause_us + (counts * period_us).sum(axis=0), pipes["S"])
-    return Task(total_us, pause_us, pipes)
+    chunk = chunk_us(chip, cache, rows, tokens, masked, missed)
+    is_last = (counts > 0) & (np.cumsum(counts, axis=0) == counts.sum(axis=0))
+
+    def in_all(us: Any) -> Any:
+        return (counts * us).sum(axis=0)
+
+    def longest(us: Any) -> Any:
+        return ((counts > 0) * us).max(axis=0)
+
+    def last(us: Any) -> Any:
+        return (is_last * us).sum(axis=0)
+
+    scores, values = reduce(np.maximum, chunk.scores), reduce(np.maximum, chunk.values)
+    on_vectors = chunk.softmax + chunk.rescale + 2 * handover
+    way = scores + values + on_vectors + handover
+    steady = in_all(scores + values), in_all(on_vectors), in_all(way) / cache.in_flight
+
+    # The cube waits for the last softmax, as far as earlier values leave it idle; the vector cores
+    # wait for the last values, and then for the next task's first scores.
+    queries, finish = query_us(chip, cache, rows), finish_us(chip, cache, rows)
+    start = timing.task_us + queries
+    earlier = np.minimum(in_all(values) - last(values), (cache.in_flight - 1) * longest(values))
+    waits = (
+        start + np.maximum(last(chunk.softmax) + 2 * handover - earlier, 0.0),
+        last(values) + np.maximum(start + longest(scores) - last(chunk.rescale), finish),
+        start + last(scores + values + chunk.softmax + 2 * handover - way / cache.in_flight),
+    )
+    both = [first + second for first, second in zip(chunk.scores, chunk.values, strict=True)]
+    loads = ceil_div(rows.kv_heads, cache.heads_per_load)
+    drain = last(sum(both) - scores - values) / 2 / loads
+    total = reduce(np.maximum, map(np.add, steady, waits)) + drain
+
+    pipes = dict(zip(_CUBE_PIPES, map(in_all, both), strict=True))
+    pipes["MTE2"] += queries
+    pipes["V"] = in_all(chunk.softmax + chunk.rescale) + finish
+    pipes["S"] = np.broadcast_to(rows.kv_heads * timing.kv_head_us, total.shape)
+    pause, ends = total - reduce(np.maximum, steady), handover + last(chunk.rescale) + finish
+    return Task(np.maximum(total, pipes["S"]), pause, ends, pipes)
+
+
+def query_us(chip: AscendChip, cache: Cache, rows: Rows) -> Any:
+    """A task's queries come from GM into L1."""
+    timing, size = chip.mixed, float(cache.key_size * BYTES[cache.dtype]) * rows.total
+    cycles = size / timing.load_bytes_per_cycle + size / timing.miss_bytes_per_cycle
+    return (timing.load_cycles + cycles) / chip.clock_mhz
 
 
 def finish_us(chip: AscendChip, cache: Cache, rows: Rows) -> Any:
@@ -102,17 +143,32 @@ def finish_us(chip: AscendChip, cache: Cache, rows: Rows) -> Any:
     return _vector_us(chip, outputs, ("div", "cast"), moved_bytes=BYTES[cache.dtype])
 
 
-def chunk_us(chip: AscendChip, cache: Cache, rows: Rows, tokens: Any, masked: Any) -> Chunk:
+def chunk_us(
+    chip: AscendChip, cache: Cache, rows: Rows, tokens: Any, masked: Any, missed: Any = 0.0
+) -> Chunk:
     half = _on_one_vector(chip, rows)
-    width = BYTES[cache.dtype]
+    timing, width = chip.mixed, BYTES[cache.dtype]
+    row_scores = half * round_up(tokens, _LANES)
     # Scale, row maximum, subtract, exponentiate, row sum and narrow, in float32.
-    softmax = _vector_us(chip, half * tokens, _SOFTMAX, moved_bytes=4 + width)
-    mask = _vector_us(chip, half * tokens, ("cast", "binary"), moved_bytes=width)
+    softmax = _vector_us(chip, row_scores, _SOFTMAX, moved_bytes=4 + width)
+    across_lanes = vector.instruction_cycles(chip, "reduce", "float32", half * _LANES)
+    softmax = (
+        softmax + 2 * across_lanes / chip.clock_mhz * timing.vector_scale
+    )  # each row's maximum and sum
+    mask = _vector_us(chip, row_scores, ("cast", "binary"), moved_bytes=width)
     outputs = half * round_up(cache.value_size, 16)
+    scores = _cube_cycles(chip, cache, rows, tokens, cache.key_size, tokens)
+    values = _cube_cycles(chip, cache, rows, tokens, cache.value_size, cache.value_size)
+    # A core has few requests in flight, so GM's latency limits it even when GM is idle.
+    missed_bytes = missed * rows.kv_heads * bus_bytes(chip, cache, 1, tokens)
+    waiting = missed_bytes / timing.miss_bytes_per_cycle
+    column = float(width) * rows.total / timing.load_bytes_per_cycle  # of queries or of weights
+    scores[0] = scores[0] + waiting / 2 + column * cache.key_size * cache.reloads_queries
+    values[0] = values[0] + waiting / 2 + column * tokens
     return Chunk(
-        scores=_cube_us(chip, cache, rows, tokens, cache.key_size, tokens),
-        values=_cube_us(chip, cache, rows, tokens, cache.value_size, cache.value_size),
-        softmax=softmax + masked * (mask + half * chip.mixed.mask_row_us),
+        scores=[cycles / chip.clock_mhz for cycles in scores],
+        values=[cycles / chip.clock_mhz for cycles in values],
+        softmax=softmax + masked * (mask + half * timing.mask_row_us),
         rescale=accumulate_us(chip, outputs),
     )
 
@@ -146,7 +202,7 @@ def _stacked(rows: Rows, runs: Sequence[Run]) -> tuple[Any, Any, Any]:
     return counts * (tokens > 0), tokens, masked
 
 
-def _cube_us(
+def _cube_cycles(
     chip: AscendChip, cache: Cache, rows: Rows, tokens: Any, size: int, results: Any
 ) -> list[Any]:
     """One product of a chunk: `size` values of each token in, and `results` for each row out."""
@@ -162,7 +218,7 @@ def _cube_us(
     multiply = multiplies * (timing.multiply_cycles + macs / macs_per_cycle(chip, cache.dtype))
     written_bytes = 4.0 * rows.total * results
     write = multiplies * timing.multiply_cycles + written_bytes / timing.write_bytes_per_cycle
-    return [cycles / chip.clock_mhz for cycles in (load, to_l0, multiply, write)]
+    return [load, to_l0, multiply, write]
 
 
 def _vector_us(chip: AscendChip, elements: Any, kinds: Sequence[str], moved_bytes: int) -> Any:
@@ -171,4 +227,4 @@ def _vector_us(chip: AscendChip, elements: Any, kinds: Sequence[str], moved_byte
         for kind in dict.fromkeys(kinds)
     )
     moving_us = vector.transfer_us(chip, elements * float(moved_bytes))
-    return cycles / chip.clock_mhz + moving_us * chip.mixed.exposed_share
+    return (cycles / chip.clock_mhz + moving_us) * chip.mixed.vector_scale

@@ -1,11 +1,11 @@
-"""MLA on Ascend: CATLASS's decode kernel (examples/19_mla), with its splits left open."""
+"""MLA on Ascend: CATLASS's tasks (examples/19_mla) with their splits left open, and the buffers of
+the vendor's operator (hicann/ops-transformer, fia_block_cube_nonquant_mla.h)."""
 
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
 from tiletune.devices.ascend.chip import AscendChip
-from tiletune.dtypes import BYTES
 from tiletune.kernels.attention.decode import Decode
 from tiletune.kernels.attention.decode_space import SHORTEST_VENDOR_RANGE, DecodeModel, DecodeSpace
 from tiletune.kernels.attention.model import OWN_KERNEL, TILE
@@ -26,7 +26,9 @@ class MlaSpace(DecodeSpace):
         super().__init__(workload, device)
         f: Any = workload.fields
         latent = f["latent_size"]
-        cache = Cache(latent + f["rope_size"], latent, f["dtype"], f["block_size"], strided=True)
+        layout = latent + f["rope_size"], latent, f["dtype"], f["block_size"]
+        # A row is fetched a tile's width at a time.
+        cache = Cache(*layout, strided=True, values_in_keys=True, reloads_queries=True)
         sizes = f["num_tokens"], f["num_heads"], 1, f["context"]
         self.step = Decode(*sizes, cache, mask=False, short_chunk=_CHUNK, long_chunk=_CHUNK)
 
@@ -36,8 +38,8 @@ class MlaSpace(DecodeSpace):
 
     def limits(self, c: Config | Columns) -> Iterator[Limit]:
         yield from super().limits(c)
-        # Each 128 weights are multiplied as they arrive, so L1 need not hold a chunk's.
-        yield from self.buffer_limits(round_up(c["headSplit"], 16), self.step.cache.key_size, TILE)
+        per_row = max(self.step.cache.key_size, 2 * _CHUNK)  # a query, or two chunks' weights
+        yield from self.buffer_limits(round_up(c["headSplit"], 16), per_row, str(per_row))
 
     def head_splits(self) -> list[int]:
         """The cube pads rows to 16, so fewer heads to a task only load the cache more often."""
@@ -58,24 +60,14 @@ class MlaSpace(DecodeSpace):
 
 
 class MlaModel(DecodeModel):
-    constants = DecodeModel.constants + " l0a_bytes l0c_bytes l1_bytes mixed.latent_miss_share"
-
-    def cold_part(self) -> float:
-        cache = self.space.step.cache
-        missed = cache.key_size + cache.value_size * self.space.chip.mixed.latent_miss_share
-        return super().cold_part() * missed / (cache.key_size + cache.value_size)
-
-    def work(self) -> tuple[float, float]:
-        step, (operations, loaded_bytes) = self.space.step, super().work()
-        values = step.sequences * step.context * step.cache.value_size
-        return operations, loaded_bytes - values * BYTES[step.cache.dtype]
+    constants = DecodeModel.constants + " l0a_bytes l0c_bytes l1_bytes"
 
     def stock_us(self) -> float:
         """FusedInferAttentionScore, which gives spare cores ranges of at least a chunk."""
         step, cores = self.space.step, self.space.chip.cube_cores
         heads = min(step.heads, 2 * TILE)
         ranges = min(cores // step.task_count(heads, 1), step.context // SHORTEST_VENDOR_RANGE)
-        return self.stock(heads, max(1, ranges), _CHUNK)
+        return self.stock(heads, [max(1, ranges)], _CHUNK)
 
 
 SPACE = MlaSpace

@@ -30,7 +30,10 @@ class PagedAttention(Kernel):
         *("kv_heads", "block_size", "dtype", "mask"),
     )
     parameters = {
-        "ascend": {"headSplit": "query heads in one task"},
+        "ascend": {
+            "headSplit": "query heads in one task",
+            "contextSplit": "ranges that a context is cut into; 1 for AKG, whose kernel has none",
+        },
         "cpu": {
             "headSplit": "query heads in one task",
             "contextSplit": "ranges that a context is cut into, each a task of its own",

@@ -5,8 +5,8 @@ from typing import Any
 
 from tiletune.errors import InputError, shown
 from tiletune.formats.akg.dim_text import library_config, library_dim
-from tiletune.kernels.configs import Config
-from tiletune.kernels.space import Space
+from tiletune.kernels.configs import Config, config_at, take
+from tiletune.kernels.space import Space, model_of
 
 _PARAMETERS = {
     "matmul": ("m0", "k0", "n0", "swizzlCount", "swizzlDirect"),
@@ -16,6 +16,8 @@ _PARAMETERS = {
 
 
 def attrs_of(space: Space, config: Config) -> dict[str, Any]:
+    if config.get("contextSplit", 1) > 1:  # Without its ranges, such a headSplit leaves cores idle.
+        config = _best_unsplit(space)
     return {"dim": library_dim(config[name] for name in _PARAMETERS[space.workload.kernel])}
 
 
@@ -34,3 +36,10 @@ def config_of(space: Space, attrs: Mapping[str, Any]) -> Config:
     if kernel == "reshape_and_cache":
         config.setdefault("n_burst", 1)
     return space.completed(config)
+
+
+def _best_unsplit(space: Space) -> Config:
+    """The predicted best for AKG's attention kernel, which cannot split the context."""
+    configs = space.configs()
+    configs = take(configs, configs["contextSplit"] == 1)
+    return config_at(configs, int(model_of(space).cost(configs).argmin()))

@@ -33,13 +33,14 @@ def schedule(chip: AscendChip, prefill: Prefill, columns: Columns) -> Schedule:
         Run(1, end - own, masked=True),
     ]
     if prefill.window < prefill.context:
-        runs.append(Run(1, clear - first, masked=True))
+        runs.insert(0, Run(1, clear - first, masked=True))
     tasks, keys = blocks * prefill.tasks_per_block(split), end - first + np.zeros(blocks.shape)
     loaded = pipeline.bus_bytes(chip, prefill.cache, 1, keys)
+    missed = _miss_rate(chip, prefill, split, tasks, rows, keys)
     return Schedule(
-        task=pipeline.task_us(chip, prefill.cache, Rows(rows, 1, rows), runs),
+        task=pipeline.task_us(chip, prefill.cache, Rows(rows, 1, rows), runs, missed[:, None]),
         bus_bytes=loaded + float(prefill.cache.token_bytes) * rows,
-        miss_rate=_miss_rate(chip, prefill, split, tasks, rows, keys),
+        miss_rate=missed,
         per_core=_dealer(tasks, prefill.sequences, chip.cube_cores),
     )
 

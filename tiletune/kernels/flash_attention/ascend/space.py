@@ -25,8 +25,9 @@ if TYPE_CHECKING:
     from tiletune.devices.ascend.simulation import Timeline
 
 _VENDOR_KEY_BLOCK = 512
+_LEAST_KEY_BLOCK = 2 * TILE  # a block's masked keys are one chunk, and may lie in two pages
 _LARGEST_KEY_BLOCK = 8192  # a vector core takes this many scores at a time, and whole rows
-_KEY_BLOCKS = (128, 256, 384, 512, 640, 768, 1024, 2048)
+_KEY_BLOCKS = (256, 384, 512, 640, 768, 1024, 2048)
 _ROWS = (16, 32, 48, 64, 80, 96, 112, 128)
 
 
@@ -47,11 +48,12 @@ class PrefillSpace(AttentionSpace):
         yield Limit("queryBlock", "queryBlock", length, ">=", 1)
         yield Limit("headSplit", "headSplit", split, ">=", 1)
         yield Limit("one KV head", "headSplit", split, "<=", self.prefill.group)
-        yield Limit("whole tiles", "keyBlock", key_block, ">=", TILE)
+        yield Limit("diagonal", "keyBlock", key_block, ">=", _LEAST_KEY_BLOCK)
         yield Limit("whole tiles", "keyBlock", key_block, "multiple of", TILE)
         yield Limit("UB", "keyBlock", key_block, "<=", _LARGEST_KEY_BLOCK)
         rows = round_up(length * split, 16)
-        yield from self.buffer_limits(rows, self.prefill.cache.key_size, key_block)
+        per_row = self.prefill.cache.key_size + 2 * key_block  # a query, and two chunks' weights
+        yield from self.buffer_limits(rows, per_row, "(head_size+2*keyBlock)")
 
     def candidates(self) -> Columns:
         """A KV head's heads in equal parts, each with the tokens that fill some rows of the cube.
@@ -61,7 +63,7 @@ class PrefillSpace(AttentionSpace):
         shapes = {
             (min(rows // n, prefill.tokens), n) for n in splits for rows in _ROWS if rows >= n
         }
-        longest = round_up(prefill.window, TILE)
+        longest = max(round_up(prefill.window, TILE), _LEAST_KEY_BLOCK)
         key_blocks = {min(keys, longest) for keys in _KEY_BLOCKS}
         configs = {(length, keys, split) for length, split in shapes for keys in key_blocks}
         table = np.array(sorted(configs | {tuple(self.default().values())}))
@@ -73,7 +75,7 @@ class PrefillSpace(AttentionSpace):
             *(
                 self.vendor_config(rows, keys)
                 for rows in (TILE, 64, 32, 16)
-                for keys in (_VENDOR_KEY_BLOCK, 256, TILE)
+                for keys in (_VENDOR_KEY_BLOCK, _LEAST_KEY_BLOCK)
             )
         )
 
@@ -108,7 +110,10 @@ class PrefillSpace(AttentionSpace):
 
 
 class PrefillModel(AttentionModel[PrefillSpace]):
-    constants = AttentionModel.constants + " l0a_bytes l0c_bytes l1_bytes"
+    constants = AttentionModel.constants + " l0a_bytes l0c_bytes l1_bytes mixed.prefill_setup_us"
+
+    def launch_us(self) -> float:
+        return self.space.chip.mixed.launch_us + self.space.chip.mixed.prefill_setup_us
 
     def schedule(self, columns: Columns) -> Schedule:
         return cost.schedule(self.space.chip, self.space.prefill, columns)
@@ -125,4 +130,4 @@ class PrefillModel(AttentionModel[PrefillSpace]):
     def simulate(self, config: Config) -> "Timeline":
         from tiletune.kernels.flash_attention.ascend.simulation import simulate
 
-        return simulate(self.space.chip, self.space.prefill, config)
+        return simulate(self.space.chip, self.space.prefill, config, self.launch_us())

@@ -12,9 +12,9 @@ import numpy as np
 from tiletune.kernels.attention.pipeline import Cache
 from tiletune.kernels.base import Workload
 from tiletune.kernels.configs import Config
-from tiletune.kernels.rounding import ceil_div
+from tiletune.kernels.rounding import ceil_div, round_up
 
-_PAGE = 128  # the kernel loads this many keys at a time
+_PAGE = 128  # the kernel loads, multiplies and skips this many keys at a time
 
 
 class Prefill(NamedTuple):
@@ -31,7 +31,8 @@ class Prefill(NamedTuple):
     @classmethod
     def of(cls, work: Workload) -> "Prefill":
         f: Any = work.fields
-        cache = Cache(f["head_size"], f["value_size"], f["dtype"], _PAGE, f["kv_heads"] > 1)
+        layout = f["head_size"], f["value_size"], f["dtype"], _PAGE, f["kv_heads"] > 1
+        cache = Cache(*layout, in_flight=3)
         sizes = f["batch"], f["seq_len"], f["context"], f["num_heads"], f["kv_heads"]
         return cls(*sizes, cache, f["causal"], f["window"] or f["context"])
 
@@ -68,11 +69,14 @@ class Prefill(NamedTuple):
 
     def keys(self, start: Any, stop: Any) -> tuple[Any, Any, Any, Any]:
         """Where the keys of those query tokens begin, where those that all of them see begin and
-        end, and where the keys end. Only the two outer pieces need a mask."""
+        end, and where the keys end. Only the two outer pieces need a mask, and each lies
+        within two pages."""
         if not self.causal:
             return 0, 0, self.context, self.context
         own, end = (self.context - self.tokens + token for token in (start, stop))
-        return np.maximum(own + 1 - self.window, 0), np.clip(end - self.window, 0, own), own, end
+        first, clear = np.maximum(own + 1 - self.window, 0), round_up(end - self.window, _PAGE)
+        first, own = first // _PAGE * _PAGE, own // _PAGE * _PAGE
+        return first, np.clip(clear, 0, own), own, np.minimum(round_up(end, _PAGE), self.context)
 
     def chunks(self, tokens: range, key_block: int) -> list[tuple[range, bool]]:
         """The keys of each chunk of a task, and whether it is masked."""
