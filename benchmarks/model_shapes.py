@@ -34,7 +34,7 @@ CHIP = devices.find("ascend910b2")
 
 def derived(raw):
     """The multiply-adds of one decoded token, and the warnings about them."""
-    model = read_model(raw, Path(__file__).parent)
+    model = read_model(raw, Path(__file__))
     server, total = Server(CHIP, "float16"), 0
     for block, count in model.blocks.items():
         for call in server.calls(block, Step("decode", 1)):

@@ -1,4 +1,4 @@
-"""Measured: tuning Llama 3.1 8B at 16 token counts, and a report of a thousand records.
+"""Measured: tuning DeepSeek-V3 at 16 decode and 4 prefill sizes, and a report of 1,000 records.
 
 usage: python benchmarks/whole_model.py
 """
@@ -12,6 +12,7 @@ from tests.browser import open_page
 
 # The published sizes of Llama 3.1 8B.
 LLAMA = {
+    "model_type": "llama",
     "hidden_size": 4096,
     "num_hidden_layers": 32,
     "num_attention_heads": 32,
@@ -21,15 +22,42 @@ LLAMA = {
     "hidden_act": "silu",
     "torch_dtype": "bfloat16",
 }
-TOKENS = "1,2,4,8,16,32,48,64,96,128,256,512,1024,2048,4096,8192"
+# And those of DeepSeek-V3.
+DEEPSEEK = {
+    "model_type": "deepseek_v3",
+    "hidden_size": 7168,
+    "num_hidden_layers": 61,
+    "num_attention_heads": 128,
+    "intermediate_size": 18432,
+    "q_lora_rank": 1536,
+    "kv_lora_rank": 512,
+    "qk_nope_head_dim": 128,
+    "qk_rope_head_dim": 64,
+    "v_head_dim": 128,
+    "first_k_dense_replace": 3,
+    "n_routed_experts": 256,
+    "num_experts_per_tok": 8,
+    "moe_intermediate_size": 2048,
+    "n_shared_experts": 1,
+    "vocab_size": 129280,
+    "torch_dtype": "bfloat16",
+}
+STEPS = "--tokens 1,2,4,8,12,16,24,32..256:28 --prefill 512,1024,2048,4096"
+ROUNDS = 3
+
+for options in ("", "--tp 8", "--tp 8 --ep 8 --dtype int8"):
+    jobs = []
+    for _ in range(ROUNDS):
+        with scratch() as folder:
+            (folder / "config.json").write_text(json.dumps(DEEPSEEK))
+            jobs.append(tiletune(folder, "tune", "config.json", *f"{STEPS} {options}".split()))
+    best, lines = min(jobs), jobs[0].output.splitlines()
+    print(f"{lines[0]}; {lines[-1]}")
+    print(f"Measured with '{options}': {best.seconds:.1f} s, {best.cpu_seconds:.1f} s of CPU")
 
 with scratch() as folder:
     (folder / "config.json").write_text(json.dumps(LLAMA))
-    job = tiletune(folder, "tune", "config.json", "--tokens", TOKENS)
-    print(job.output[job.output.index("Time per step") :])
-    print(f"Measured: the job took {job.seconds:.1f} s")
-
-    tiletune(folder, "tune", "config.json", "--tokens", ",".join(map(str, range(130, 1810, 20))))
+    tiletune(folder, "tune", "config.json", "--tokens", "10..2000:20")
     records = len(json.loads(tiletune(folder, "list", "--json").output))
     report = tiletune(folder, "report")
     page_mb = (folder / "report.html").stat().st_size / 1e6

@@ -143,7 +143,7 @@ def test_a_model_job_weighs_each_kernel_by_its_use(run, tmp_path):
     summary = run("tune", *model).stdout
     rows = run("query", *model, "--exact", "--json").rows
     step_us = sum(row["time_us"] * row["use"]["per_step"] for row in rows)
-    assert f"{step_us:.1f}" in summary.partition("Time per step")[2]
+    assert f"{step_us:.1f}" in summary.partition("decode 4")[2].split()[1]
 
 
 def test_explain_shows_pipes_buffers_and_rivals(run, tmp_path):
@@ -240,7 +240,7 @@ def test_output_to_a_closed_pipe_or_an_appended_file(tmp_path):
 
 def test_size_after_a_file_that_has_no_dynamic_size_is_refused(run, tmp_path):
     path = write(tmp_path / "config.json", TINY_MODEL)
-    assert "size= applies" in run("tune", path, "size=8", status=2).stderr
+    assert "field 'size'" in run("tune", path, "size=8", status=2).stderr
 
 
 def test_output_is_the_same_whatever_the_hash_seed_and_order(cli):

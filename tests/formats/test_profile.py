@@ -10,6 +10,7 @@ from tiletune import InputError, devices
 from tiletune.formats.arguments import read_requests
 from tiletune.formats.request import FileOptions
 from tiletune.kernels.space import Space
+from tiletune.models.serving import Serving
 
 MATMUL = ("MatMulV2", "12,256;512,256", "FLOAT16", "12,512")
 ADD = ("Add", "8,128;8,128", "FLOAT16", "8,128")
@@ -22,7 +23,7 @@ NZ = ("ND", "FRACTAL_NZ", "ND", "ND")
 def read(tmp_path_factory):
     def run(text, *pairs, **options):
         path.write_text(text)
-        return read_requests([str(path), *pairs], FileOptions(**options), {})
+        return read_requests([str(path), *pairs], FileOptions(Serving(**options)), {})
 
     path = tmp_path_factory.mktemp("profile") / "kernel_details.csv"
     return run

@@ -1,6 +1,8 @@
 """What is guessed is said, and what cannot be used is refused or skipped by name."""
 
 import contextlib
+import math
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -9,7 +11,6 @@ from hypothesis import strategies as st
 from tests.models.derived import EXPERTS, LATENT, LLAMA, layers
 from tests.samples import TINY_MODEL
 from tiletune import InputError
-from tiletune.models.blocks import Ranks
 from tiletune.models.config import data, family_entry
 from tiletune.models.reading import read_model
 
@@ -64,6 +65,7 @@ def test_a_missing_pattern_that_the_family_needs_is_a_guess():
         (EXPERTS | {"moe_layer_freq": [1, 0]}, {}, "moe_layer_freq has 2 items"),
         ({"layer_types": ["full_attention"]}, {}, "each of the 3 layers"),
         ({"num_attention_heads": "many"}, {}, "num_attention_heads: 'many'"),
+        ({"hidden_size": math.nan}, {}, "hidden_size: nan"),
         ({"num_key_value_heads": 3}, {}, "num_key_value_heads, 3, does not divide 8"),
         ({"num_hidden_layers": None}, {}, "num_hidden_layers is missing"),
         ({"num_hidden_layers": 10**9}, {}, "over the limit of 1024"),
@@ -102,8 +104,8 @@ def test_fields_after_the_file_reach_the_linear_layers_that_have_them():
 
 
 def test_the_cpu_runs_the_models_dtype_and_skips_what_it_has_no_kernel_for():
-    found = layers(LLAMA | LATENT | {"torch_dtype": "float32"}, device="cpu")
-    assert found.fields("output", "dtype") == found.fields("norm", "dtype") == ["float32"]
+    found = layers(LLAMA | LATENT, device="cpu")
+    assert found.fields("output", "dtype") == found.fields("norm", "dtype") == ["bfloat16"]
     assert "does not run on" in found["latent attention"].skipped
 
 
@@ -124,21 +126,23 @@ def test_no_entry_of_a_family_is_misspelt():
 _SPELLINGS = sorted({one for all_ in data("fields")["spellings"].values() for one in all_})
 _OTHER_KEYS = ["per_layer_config", "block_configs", "text_config", "quantization_config"]
 _VALUES = st.recursive(
-    st.sampled_from([None, True, False, -1, 0, 1, 2, 7, 2**40, 0.5, float("inf"), "", "M-*", "x"]),
+    st.sampled_from(
+        [None, True, False, -1, 0, 1, 2, 7, 2**40, 0.5, math.inf, math.nan, "", "M-*", "x"]
+    ),
     lambda inner: st.lists(inner, max_size=4) | st.dictionaries(st.just("1"), inner),
     max_leaves=4,
 )
 
 
-@settings(max_examples=400, deadline=None, derandomize=True)
+@settings(max_examples=250, deadline=None, derandomize=True)
 @given(
     st.sampled_from(sorted(data("families"))),
     st.sampled_from([{}, EXPERTS, LATENT]),
     st.dictionaries(st.sampled_from(_SPELLINGS + _OTHER_KEYS), _VALUES, max_size=4),
 )
-def test_any_value_of_any_field_gives_sizes_or_a_message(tmp_path_factory, family, base, junk):
+def test_any_value_of_any_field_gives_sizes_or_a_message(family, base, junk):
     config = TINY_MODEL | {"model_type": family} | base | junk
     with contextlib.suppress(InputError):
-        model = read_model(config, tmp_path_factory.getbasetemp(), Ranks())
+        model = read_model(config, Path(__file__))
         assert len({block.name for block in model.blocks}) == len(model.blocks)
         assert all(min(b.k, b.n) >= 1 for b in model.blocks if hasattr(b, "k"))

@@ -51,6 +51,15 @@ def test_w8a8_is_found_wherever_it_is_stated(tmp_path, stated, files):
     assert found.fields("expert down quantise", "x") == [(48, 96)] and not found.warned
 
 
+def test_a_file_beside_several_configs_belongs_to_its_own(tmp_path):
+    for name in ("config.json", "hf_quant_config.json"):
+        (tmp_path / name).write_text(json.dumps({"quant_algo": "FP8"}))
+    (tmp_path / "b_hf_quant_config.json").write_text(json.dumps({"quant_algo": "NVFP4"}))
+    names = ("config.json", "a_config.json", "b_config.json")
+    schemes = [read_model(LLAMA | EXPERTS, tmp_path / name).experts[0].scheme for name in names]
+    assert schemes == [Scheme("fp8"), None, Scheme("nvfp4")]
+
+
 def test_dtype_int8_leaves_all_else_in_the_models_own_type():
     found = layers(LLAMA, dtype="int8")
     assert found.fields("mlp down", "dtype", "out_dtype", "token_scale") == [
@@ -124,7 +133,9 @@ def test_all_weights_are_nz_on_310p():
 
 def test_experts_keep_their_scheme_for_other_tuners(tmp_path):
     fp8 = {"quant_method": "fp8", "activation_scheme": "dynamic", "weight_block_size": [128, 64]}
-    model = read_model(LLAMA | EXPERTS | {"quantization_config": fp8}, tmp_path, Ranks(tp=2))
+    model = read_model(
+        LLAMA | EXPERTS | {"quantization_config": fp8}, tmp_path / "c.json", Ranks(tp=2)
+    )
     (experts,) = model.experts
     assert (experts.held, experts.top_k, experts.input_width, experts.width) == (16, 3, 256, 48)
     assert experts.scheme == Scheme("fp8", dynamic=True, block_shape=(128, 64))

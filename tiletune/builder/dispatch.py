@@ -1,8 +1,9 @@
 """A dispatch table: a legal config for every size of a range, also between its steps."""
 
 from bisect import bisect_left
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import cache, partial
 from itertools import groupby, pairwise
 from typing import Any, NamedTuple
 
@@ -18,6 +19,7 @@ from tiletune.repository.records import Subject
 
 MOST_SIZES = 65_536
 """With those between the steps. Each is checked against the limits."""
+_SpaceAt = Callable[[int], Space]
 
 
 class Table(NamedTuple):
@@ -73,16 +75,29 @@ def range_table(order: Order) -> Table:
 
 
 def dispatch_table(
-    source: Source, label: str, field: str, by_size: Mapping[int, Answer], max_loss: float
+    source: Source,
+    label: str,
+    field: str,
+    by_size: Mapping[int, Answer],
+    max_loss: float,
+    is_convex: bool = False,
 ) -> Table:
-    """`by_size` holds the answers at the steps, in rising order."""
+    """`by_size` holds the answers at the steps, in rising order. With `is_convex`, a config that
+    is legal at two sizes is so at all between them, which spares checking each."""
     reader, steps = source.reader(), list(by_size)
     found = segments(
         by_size, max_loss, lambda one: reader.runs(Subject.of(one.workload, one.device))
     )
-    is_checked = steps[-1] - steps[0] < MOST_SIZES
-    sizes = range(steps[0], steps[-1] + 1) if is_checked else steps
-    served = {size: (config, plan) for size, config, plan in _served(sizes, by_size, found)}
+    is_checked = is_convex or steps[-1] - steps[0] < MOST_SIZES
+    sizes: Sequence[int] = range(steps[0], steps[-1] + 1) if is_checked else steps
+    space_at: _SpaceAt = partial(_space_at, steps, by_size)
+    if is_convex:
+        space_at = cache(space_at)
+        sizes = _bisected(steps, found, space_at)
+    served = {
+        size: (config, space.plan(config))
+        for size, space, config in _served(sizes, by_size, found, space_at)
+    }
     unserved = [] if is_checked else _beyond_checking(label, by_size)
     if is_checked:
         gaps = (list(run) for is_in, run in groupby(sizes, served.__contains__) if not is_in)
@@ -90,32 +105,52 @@ def dispatch_table(
     entries = list(_entries(found, served, by_size))
     plans = {size: plan for size, (_, plan) in served.items()}
     varying = _varying(entries, plans)
-    if not is_checked and not unserved:  # Nothing shows that a value holds between the steps.
-        varying = [name for name in plans[steps[-1]] if name not in entries[-1].config]
+    if len(sizes) <= steps[-1] - steps[0] and (is_checked or not unserved):
+        # Nothing shows that a value holds between the sizes that were planned.
+        configured = {name for entry in entries for name in entry.config}
+        varying = [name for name in plans[steps[-1]] if name not in configured]
     return Table(label, field, list(by_size.values()), max_loss, entries, unserved, plans, varying)
 
 
 def _served(
-    sizes: Sequence[int], by_size: Mapping[int, Answer], found: Sequence[Segment]
-) -> Iterator[tuple[int, Config, dict[str, Any]]]:
+    sizes: Sequence[int], steps: Collection[int], found: Sequence[Segment], space_at: _SpaceAt
+) -> Iterator[tuple[int, Space, Config]]:
     """A size between two steps takes the config of the next if that is legal, else another."""
-    steps, lasts = list(by_size), [segment.last for segment in found]
+    lasts = [segment.last for segment in found]
     spares = list({key_of(segment.config): segment.config for segment in found}.values())
     previous: list[Config] = []
     for size in sizes:
-        at, wish = bisect_left(steps, size), found[bisect_left(lasts, size)].config
-        if steps[at] == size:
-            yield size, wish, space_of(by_size[size]).plan(wish)
+        wish = found[bisect_left(lasts, size)].config
+        if size in steps:
+            yield size, space_at(size), wish
             continue
         with suppress(InputError):  # There is no such workload, or no config fits it.
-            work = _between(
-                *((one, by_size[one].workload) for one in steps[at - 1 : at + 1]), size=size
-            )
-            space = Space.of(work, space_of(by_size[steps[at]]).device)
+            space = space_at(size)
             legal = (one for one in (wish, *previous, *spares) if space.refusal(one) is None)
             config = next(legal, None) or space.default()
             previous = previous if config is wish else [config]
-            yield size, config, space.plan(config)
+            yield size, space, config
+
+
+def _bisected(steps: Sequence[int], found: Sequence[Segment], space_at: _SpaceAt) -> list[int]:
+    """The steps, and as many sizes as leave one config at both ends of each gap."""
+    sizes = sorted({*steps, *(step + 1 for step in steps[:-1])})
+    while True:
+        configs = {size: one for size, _, one in _served(sizes, set(steps), found, space_at)}
+        gaps = [(a, b) for a, b in pairwise(sizes) if b - a > 1]
+        middles = [(a + b) // 2 for a, b in gaps if configs.get(a) != configs.get(b)]
+        if not middles:
+            return sizes
+        sizes = sorted(sizes + middles)
+
+
+def _space_at(steps: Sequence[int], by_size: Mapping[int, Answer], size: int) -> Space:
+    at = bisect_left(steps, size)
+    above = space_of(by_size[steps[at]])
+    if steps[at] == size:
+        return above
+    ends = ((one, by_size[one].workload) for one in steps[at - 1 : at + 1])
+    return Space.of(_between(*ends, size=size), above.device)
 
 
 def _between(*ends: tuple[int, Workload], size: int) -> Workload:

@@ -42,7 +42,8 @@ def _about(table: Table) -> str:
     if table.untuned:
         count = len(table.answers)
         about += f". {table.untuned} of {count} sizes are not tuned, so their best is unknown"
-    if layers := layers_text(use for answer in table.answers for use in answer.uses):
+    layers = layers_text(use for answer in table.answers for use in answer.uses)
+    if layers and layers not in table.label:
         about += f". For {layers}"
     return about
 

@@ -1,4 +1,4 @@
-"""Plans as C macros, or a range's dispatch table as a C function."""
+"""Plans as C macros, or the dispatch tables of a range or a model as C functions."""
 
 from tiletune.builder.order import Order
 from tiletune.formats.header import Entry, header
@@ -6,11 +6,14 @@ from tiletune.formats.request import layers_text
 
 
 def emit(order: Order) -> str:
-    if order.is_range:
+    is_model = any(request.use for request, _ in order.answered)
+    if is_model or order.is_range:
         from tiletune.builder.dispatch import range_table
         from tiletune.builder.dispatch_header import dispatch_header
+        from tiletune.builder.model_tables import model_tables
 
-        return dispatch_header({order.prefix: range_table(order)})
+        tables = model_tables(order) if is_model else {order.prefix: range_table(order)}
+        return dispatch_header(tables)
     entries = []
     for outcome in order.outcomes:
         if answer := outcome.answer:

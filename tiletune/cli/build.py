@@ -62,7 +62,7 @@ def build_command(
     *,
     model: ModelOptions,
 ) -> None:
-    """Emit a kernel build's tiling, or a range's dispatch table.
+    """Emit a kernel build's tiling, or the dispatch tables of a range or a model.
 
     \b
     Examples:
@@ -91,10 +91,13 @@ def build_command(
 
 
 def _comment_on(outcomes: Sequence[Outcome], target: common.Target) -> None:
+    comments = []
     for outcome in outcomes:
         skipped = [f"skipped: {outcome.reason}"] if outcome.status == "skipped" else []
-        for note in (*skipped, *(outcome.answer.notes if outcome.answer else ())):
-            warn(f"{outcome.request.label}: {note}")
+        notes = (*skipped, *(outcome.answer.notes if outcome.answer else ()))
+        comments += [f"{outcome.request.label}: {note}" for note in notes]
+    for comment in dict.fromkeys(comments):  # each step of a model skips the same layers
+        warn(comment)
     common.say_how_to_tune(querying.missed(outcomes), target)
 
 

@@ -45,15 +45,15 @@ def check_command(
     target, store = common.read_target(workloads, device, db, model), common.store_at(db)
     found, reader = querying.answer_all(store, target.placed, exact=True), store.reader()
     outcomes = [checked(reader, outcome, settings) for outcome in found]
-    passed = [outcome for outcome in outcomes if outcome.status != "failed"]
+    passed = [outcome for outcome in outcomes if outcome.answer and outcome.status != "failed"]
     if as_json:
         common.print_json([outcome.as_json() for outcome in outcomes])
     else:
         for outcome in passed if remeasure else ():
             print(wrapped(f"{outcome.request.label}: {outcome.reason}", rest="    "))
-        failed = len(outcomes) - len(passed)
+        failed = sum(outcome.status == "failed" for outcome in outcomes)
         print(
-            f"{plural(len(outcomes), 'workload')}: {len(passed)} passed, {failed} failed",
+            f"{plural(len(passed) + failed, 'workload')}: {len(passed)} passed, {failed} failed",
             flush=True,
         )
     common.finish(outcomes)

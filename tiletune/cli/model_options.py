@@ -7,10 +7,11 @@ from typing import Annotated, Any, NamedTuple
 
 import typer
 
-from tiletune import devices, environment
+from tiletune import environment
 from tiletune.files import blamed_on
+from tiletune.formats.ranges import parse_sizes
 from tiletune.formats.request import FileOptions
-from tiletune.kernels import fields
+from tiletune.models.serving import Serving
 
 
 class ModelOptions(NamedTuple):
@@ -22,26 +23,36 @@ class ModelOptions(NamedTuple):
     ] = None
     tokens: Annotated[
         str | None,
-        typer.Option(metavar="N,N,...", help="Tokens per step of a model. Else 1,16,256,4096."),
+        typer.Option(metavar="SIZES", help="A model's decoding sequences, as 1,16 or 1..64."),
+    ] = None
+    prefill: Annotated[
+        str | None,
+        typer.Option(metavar="SIZES", help="Its prompt lengths. Without either, some of each."),
     ] = None
     tp: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Its tensor-parallel ranks. Else 1.")
+    ] = None
+    ep: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Its expert-parallel ranks. Else 1.")
+    ] = None
+    block_size: Annotated[
         int | None,
-        typer.Option(min=1, metavar="N", help="Tensor-parallel ranks of a model. Else 1."),
+        typer.Option(min=1, metavar="N", help="Tokens in a block of its cache. Else 128."),
     ] = None
     dtype: Annotated[
-        str | None, typer.Option(metavar="TYPE", help="Overrides a model's dtype.")
+        str | None, typer.Option(metavar="TYPE", help="Overrides its dtype. int8 is W8A8.")
     ] = None
 
     def for_files(self, device: str | None) -> FileOptions:
-        with blamed_on("--tokens"):
-            counts = [] if self.tokens is None else list(map(fields.size, self.tokens.split(",")))
-        return FileOptions(
-            self.context,
-            counts,
-            self.tp,
-            self.dtype,
-            lambda: devices.float_dtypes(environment.device(device)),
+        serving = Serving(**self._asdict())._replace(
+            tokens=_sizes("--tokens", self.tokens), prefill=_sizes("--prefill", self.prefill)
         )
+        return FileOptions(serving, lambda: environment.device(device))
+
+
+def _sizes(option: str, text: str | None) -> list[int]:
+    with blamed_on(option):
+        return [] if text is None else parse_sizes(text)
 
 
 def with_model_options(command: Callable[..., None]) -> Callable[..., None]:

@@ -10,7 +10,7 @@ from tiletune.devices.ascend.files import built_in, built_in_names, read_chip
 from tiletune.devices.base import Device, NamedDevice
 from tiletune.errors import InputError
 
-__all__ = ["DEFAULT", "built_in", "built_in_names", "find", "float_dtypes", "named", "siblings"]
+__all__ = ["DEFAULT", "built_in", "built_in_names", "find", "named", "siblings"]
 
 DEFAULT = "ascend910b2"
 
@@ -36,14 +36,6 @@ def find(name: str, declared: Collection[str] = ()) -> Device:
         if word in declared:
             return NamedDevice(word)
         raise
-
-
-def float_dtypes(device: Device) -> tuple[str, ...]:
-    """The types that a whole model can run in, the usual one first."""
-    if not isinstance(device, AscendChip):
-        return ("float32", "bfloat16", "float16") if device.target == "cpu" else ("float32",)
-    runs = {"float16": True, "bfloat16": device.bfloat16, "float32": device.float32_macs_per_cycle}
-    return tuple(dtype for dtype, supported in runs.items() if supported)
 
 
 def named(name: str) -> Device:

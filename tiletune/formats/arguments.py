@@ -44,13 +44,13 @@ def read_requests(
         else:
             requests += _from_path(Path(head), pairs, options)
         check_count(len(requests) - rows)
-    if not any(request.use for request in requests) and (
-        options.tokens or options.tp or options.dtype
-    ):
-        raise InputError(
-            "--tokens, --tp and --dtype apply to a model's config.json. "
-            "For a kernel, give fields, as in dtype=bfloat16"
-        )
+    given = [name for name, value in options.serving._asdict().items() if value]
+    for name in given if not any(request.use for request in requests) else ():
+        if name != "context":
+            raise InputError(
+                f"--{name.replace('_', '-')} applies to a model's config.json. "
+                "For a kernel, give fields, as in dtype=bfloat16"
+            )
     return requests
 
 
@@ -139,27 +139,21 @@ def _exists(word: str) -> bool:
 
 
 def _from_path(path: Path, pairs: Mapping[str, str], options: FileOptions) -> Iterable[Request]:
-    for name in pairs.keys() - {"size"}:
-        with blamed_on(f"after {path}"):
-            raise unknown("field", name, ["size"])
+    if (path / "config.json").is_file() and not any(path.rglob("*.info")):
+        path = path / "config.json"
+    raw = None if path.is_dir() else read_json(path, finite=False)
+    if isinstance(raw, dict) and not {"op_desc", "output_desc", "process"} & raw.keys():
+        from tiletune.formats.model_requests import model_requests
+
+        with blamed_on(path):
+            return model_requests(raw, path, pairs, options)
 
     from tiletune.formats.akg.requests import description_requests, folder_requests
 
-    if (path / "config.json").is_file() and not any(path.rglob("*.info")):
-        path = path / "config.json"
+    for name in pairs.keys() - {"size"}:
+        with blamed_on(f"after {path}"):
+            raise unknown("field", name, ["size"])
     if path.is_dir():
         return folder_requests(path, pairs.get("size"), options.context)
-    raw = read_json(path, finite=False)
-    if isinstance(raw, dict) and not {"op_desc", "output_desc", "process"} & raw.keys():
-        from tiletune.formats.model import model_requests
-
-        _refuse_size(path, pairs)
-        with blamed_on(path):
-            return model_requests(raw, str(path), options)
     with blamed_on(path):
         return description_requests(raw, str(path), pairs.get("size"), options.context)
-
-
-def _refuse_size(path: Path, pairs: Mapping[str, str]) -> None:
-    if "size" in pairs:
-        raise InputError(f"after {path}: size= applies to kernel descriptions only")

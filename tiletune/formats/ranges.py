@@ -1,5 +1,7 @@
 """Ranges of sizes, written `1..4096` or `16..4096:16`."""
 
+import re
+
 from tiletune import bounds
 from tiletune.errors import InputError, shown
 from tiletune.files import blamed_on
@@ -22,6 +24,18 @@ def parse_range(text: str) -> list[int]:
                 "Give a larger step"
             )
     return [*steps, last]
+
+
+def parse_sizes(text: str) -> list[int]:
+    """Sizes and ranges, with commas between them."""
+    sizes: list[int] = []
+    for part in text.split(","):
+        if sizes and re.fullmatch(r"0\d\d", part.strip()):
+            raise InputError(f"{shown(text)} looks like a number with a thousands separator")
+        sizes += parse_range(part) if ".." in part else [fields.size(part)]
+        if len(sizes) > bounds.RANGE_SIZES:
+            raise InputError(f"over the limit of {bounds.RANGE_SIZES} sizes")
+    return sizes
 
 
 def parse_loss(text: str) -> float:

@@ -1,13 +1,14 @@
 """One workload as a user asked for it."""
 
 import shlex
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from typing import Annotated, Literal, NamedTuple
 
-from tiletune import bounds, typed
+from tiletune import bounds, devices, typed
 from tiletune.devices.base import Device
 from tiletune.formats.alias import Alias, Key
 from tiletune.kernels.base import Workload
+from tiletune.models.serving import Serving
 
 Count = Annotated[int, typed.Between(0, bounds.ELEMENTS)]
 
@@ -15,12 +16,13 @@ Count = Annotated[int, typed.Between(0, bounds.ELEMENTS)]
 class FileOptions(NamedTuple):
     """What descriptions and model configs leave open."""
 
-    context: int | None = None
-    tokens: Sequence[int] = ()
-    tp: int | None = None
-    dtype: str | None = None
-    float_dtypes: Callable[[], Sequence[str]] = lambda: ("float16", "bfloat16", "float32")
-    """What the device can run. Asked only for a model, since other input may choose the device."""
+    serving: Serving = Serving()
+    device: Callable[[], Device] = lambda: devices.find(devices.DEFAULT)
+    """Asked only for a model, since other input may choose the device."""
+
+    @property
+    def context(self) -> int | None:
+        return self.serving.context
 
 
 class Use(NamedTuple):
@@ -83,6 +85,8 @@ class Request(NamedTuple):
     kernel_file: str | None = None
     """The declaration that a table followed."""
     profiled: Profiled | None = None
+    table: str | None = None
+    """In a model: the name of the dispatch table that serves it."""
 
     @classmethod
     def typed(cls, work: Workload, source: str | None = None) -> "Request":

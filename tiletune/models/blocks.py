@@ -1,10 +1,9 @@
 """A model as one rank holds it: blocks, each with how often a step runs it."""
 
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from tiletune.errors import InputError
-
-Phase = Literal["decode", "prefill"]
+from tiletune.models.serving import Phase
 
 
 class Ranks(NamedTuple):

@@ -20,8 +20,8 @@ from tiletune.models.blocks import (
 )
 from tiletune.models.serving import Step
 
+# With scales from calibration, one for each column.
 _QUANTISE_STATIC = "cast(minimum(maximum(round(x*w), -128), 127), int8)"
-_QUANTISE_DYNAMIC = "s = max(abs(x), axis=-1, keepdims=True)/127; cast(round(x/s), int8), s"
 
 
 class Call(NamedTuple):
@@ -133,7 +133,7 @@ class Server(NamedTuple):
 
     def _quantising(self, name: str, scheme: Scheme | None, rows: int, k: int) -> Iterator[Call]:
         if scheme is not None and scheme.name == "w8a8":
-            expr = _QUANTISE_DYNAMIC if scheme.dynamic else _QUANTISE_STATIC
+            expr = "quantize(x)" if scheme.dynamic else _QUANTISE_STATIC
             yield self._elementwise(f"{name} quantise", expr, rows, k)
 
     def _elementwise(self, name: str, expr: str, rows: int, width: int) -> Call:

@@ -160,7 +160,7 @@ class Config:
             value = next((table[key] for key in present if table[key] is not None), None)
             if value is not None:
                 # A second spelling that disagrees stays unread, and so is reported.
-                agreeing = [key for key in present if table[key] == value]
+                agreeing = [key for key in present if table[key] is value or table[key] == value]
                 for key in agreeing:
                     self._unread.pop(key, None)
                 if isinstance(value, list | str) and len(value) > 8 * bounds.MODEL_LAYERS:

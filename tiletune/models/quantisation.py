@@ -1,6 +1,7 @@
 """Which layers are quantised and how, wherever a checkpoint says so."""
 
 import fnmatch
+import glob
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -102,13 +103,13 @@ class Quantisation:
         return False
 
 
-def read_quantisation(folder: Path, *configs: Table) -> Quantisation:
+def read_quantisation(config_path: Path, *configs: Table) -> Quantisation:
     """From the files beside a config, which are the more exact, or else from the config."""
-    for path in sorted(folder.glob("quant_model_description*.json"))[:1]:
+    if path := _beside(config_path, "quant_model_description*.json"):
         return _from_description(_table(path))
     inner = [config.get(key) for config in configs for key in data("fields")["quantisation"]]
     tables: list[Table] = [table for table in inner if isinstance(table, dict) and table]
-    if (path := folder / "hf_quant_config.json").is_file():
+    if path := _beside(config_path, "hf_quant_config.json"):
         table = _table(path)
         tables.insert(0, _inner(table, "quantization") or table)
     words = [word for word in inner if isinstance(word, str) and word]
@@ -121,6 +122,14 @@ def read_quantisation(folder: Path, *configs: Table) -> Quantisation:
     for config in configs:
         found.of_experts = _scheme(config.get("expert_dtype")) or found.of_experts
     return found
+
+
+def _beside(config: Path, pattern: str) -> Path | None:
+    """In a folder of several models, `A_config.json` goes with `A_hf_quant_config.json`."""
+    prefixes = [glob.escape(config.name.removesuffix("config.json"))]
+    prefixes += [] if config.with_name("config.json").exists() else [""]
+    found = (path for one in prefixes for path in sorted(config.parent.glob(one + pattern)))
+    return next(found, None)
 
 
 def _table(path: Path) -> Table:

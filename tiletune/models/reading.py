@@ -28,15 +28,15 @@ _Placed = tuple[Config, Block]
 
 def read_model(
     raw: Table,
-    folder: Path,
+    path: Path,
     ranks: Ranks = _ONE_RANK,
     served_as: Callable[[Scheme | None], Scheme | None] = lambda scheme: scheme,
 ) -> Model:
-    """`folder` holds the config, and may hold files on its quantisation. `served_as` replaces the
-    scheme of each layer that can be quantised."""
+    """`path` is the config's, which may have files on its quantisation beside it. `served_as`
+    replaces the scheme of each layer that can be quantised."""
     stated, model_type, family = _language_model(raw)
     config = Config(stated, family)
-    quantisation = read_quantisation(folder, stated, raw)
+    quantisation = read_quantisation(path, stated, raw)
     placed = []
     for layer, block in _blocks(config, ranks):
         if isinstance(block, Linear | Experts) and block.module:

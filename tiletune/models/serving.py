@@ -1,9 +1,9 @@
 """How a model is run, which its config leaves open."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from tiletune.models.blocks import Model, Phase
+Phase = Literal["decode", "prefill"]
 
 DEFAULT_TOKENS = (1, 16, 256)
 DEFAULT_PREFILL = (512, 4096)
@@ -28,13 +28,13 @@ class Serving(NamedTuple):
     block_size: int | None = None
     dtype: str | None = None
 
-    def steps(self, model: Model) -> list[Step]:
+    def steps(self, max_context: int, is_encoder: bool) -> list[Step]:
         tokens, prefill = self.tokens, self.prefill
         if not tokens and not prefill:
-            tokens = () if model.is_encoder else DEFAULT_TOKENS
-            prefill = [min(length, model.max_context or length) for length in DEFAULT_PREFILL]
+            tokens = () if is_encoder else DEFAULT_TOKENS
+            prefill = [min(length, max_context or length) for length in DEFAULT_PREFILL]
         steps = [Step("decode", count) for count in tokens]
         return list(dict.fromkeys(steps + [Step("prefill", length) for length in prefill]))
 
-    def context_for(self, model: Model) -> int:
-        return self.context or min(DEFAULT_CONTEXT, model.max_context or DEFAULT_CONTEXT)
+    def context_for(self, max_context: int) -> int:
+        return self.context or min(DEFAULT_CONTEXT, max_context or DEFAULT_CONTEXT)

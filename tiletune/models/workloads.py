@@ -1,6 +1,6 @@
 """The workloads of a model's steps on a device."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from tiletune.errors import InputError, shown, warn
 from tiletune.files import blamed_on
 from tiletune.kernels.base import Workload
 from tiletune.kernels.space import Space
-from tiletune.models.blocks import Attention, Model, Ranks, Scheme, Skipped
+from tiletune.models.blocks import Attention, Block, Linear, Model, Ranks, Scheme, Skipped
 from tiletune.models.calls import Call, Server
 from tiletune.models.config import Table
 from tiletune.models.reading import read_model, stated_dtype
@@ -30,7 +30,9 @@ class Layer(NamedTuple):
     step: Step
     per_step: int
     workload: Workload | None
-    skipped: str | None = None
+    skipped: str | None
+    table: str
+    """Its name, with the phase where a prompt runs it otherwise than as many sequences do."""
 
 
 def model_layers(
@@ -39,7 +41,7 @@ def model_layers(
     """`pairs` are fields for the linear layers. Warns of every doubt about the model."""
     chosen = _linear_fields(pairs)
     model, server = _served(raw, path, serving, device)
-    steps = serving.steps(model)
+    steps = serving.steps(model.max_context, model.is_encoder)
     if len(steps) * len(model.blocks) > bounds.SWEEP:
         raise InputError(
             f"{len(steps)} steps of {len(model.blocks)} layers are over the limit of "
@@ -53,8 +55,14 @@ def model_layers(
                 made = call.reason if isinstance(call, Skipped) else _workload(call, chosen)
                 reason = made if isinstance(made, str) else refusal(made)
                 workload = None if reason or isinstance(made, str) else made
-                layers.append(Layer(model.name, call.name, step, count, workload, reason))
+                table = f"prefill {call.name}" if _is_own_to(step, block) else call.name
+                layers.append(Layer(model.name, call.name, step, count, workload, reason, table))
     return layers
+
+
+def _is_own_to(step: Step, block: Block) -> bool:
+    differs = isinstance(block, Attention) or (isinstance(block, Linear) and block.last_token_only)
+    return differs and step.phase == "prefill"
 
 
 def _served(raw: Table, path: Path, serving: Serving, device: Device) -> tuple[Model, Server]:
@@ -77,7 +85,7 @@ def _served(raw: Table, path: Path, serving: Serving, device: Device) -> tuple[M
         unsupported[shown(scheme.name)] = None
         return None
 
-    model = read_model(raw, path.parent, server.ranks, served_as)
+    model = read_model(raw, path, server.ranks, served_as)
     if given and (unsupported or not _runs(server, None)):
         raise InputError(f"--dtype {given}: {device.name} has no such matmul")
     if unsupported:
@@ -85,7 +93,7 @@ def _served(raw: Table, path: Path, serving: Serving, device: Device) -> tuple[M
         notes.append(f"{names} weights are not supported here; using {dtype} (see --dtype)")
     if server.ranks.ep > 1 and not model.experts:
         raise InputError(f"--ep {serving.ep} needs a model with experts, and this one has none")
-    server = server._replace(context=serving.context_for(model))
+    server = server._replace(context=serving.context_for(model.max_context))
     block_size = serving.block_size or _block_size(model, server, notes)
     for note in (*model.doubts, *notes):
         warn(f"{path}: {note}")
@@ -130,16 +138,15 @@ def _fits(call: Call | Skipped, server: Server) -> bool:
 
 
 def _linear_fields(pairs: Mapping[str, str]) -> dict[str, str]:
-    def checked() -> Iterator[tuple[str, str]]:
-        for name, text in pairs.items():
-            field = kernels.built_in("matmul").field(name)
-            if field.is_size:
-                raise InputError(f"{field.name} comes from the model. Give --tokens or --prefill")
-            with blamed_on(field.name):
-                field.parse(text)
-            yield field.name, text
-
-    return dict(checked())
+    chosen = {}
+    for name, text in pairs.items():
+        field = kernels.built_in("matmul").field(name)
+        if field.is_size:
+            raise InputError(f"{field.name} comes from the model. Give --tokens or --prefill")
+        with blamed_on(field.name):
+            field.parse(text)
+        chosen[field.name] = text
+    return chosen
 
 
 def _workload(call: Call, chosen: Mapping[str, str]) -> Workload | str:

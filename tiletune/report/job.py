@@ -5,7 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import Sequence
 from types import TracebackType
-from typing import NamedTuple, Self
+from typing import Self
 
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
@@ -13,12 +13,12 @@ from tiletune.errors import plural
 from tiletune.formats.request import Request
 from tiletune.report import tables
 from tiletune.report.profile import print_profiles
-from tiletune.report.text import gain, microseconds, printable, wrapped
+from tiletune.report.steps import print_models
+from tiletune.report.text import printable, wrapped
 from tiletune.tuner.outcome import Outcome
 
 _LOG_EVERY_S = 5.0
 _PACE_OVER_S = 120.0
-_HEAVIEST = 3
 
 
 class JobProgress:
@@ -77,12 +77,12 @@ def print_job(outcomes: Sequence[Outcome]) -> None:
     single = {
         one.request.source if one.request.is_described else one.request.workload: (one, one.answer)
         for one in outcomes
-        if one.answer is not None and one.request.point is None and one.request.profiled is None
+        if one.answer and not (one.request.point or one.request.profiled or one.request.use)
     }
     tables.print_results([tables.outcome_result(*pair) for pair in single.values()])
     print_profiles(outcomes)
     print_ranges(outcomes)
-    print_steps(outcomes)
+    print_models(outcomes)
     tables.print_summary(outcomes)
 
 
@@ -101,47 +101,6 @@ def print_ranges(outcomes: Sequence[Outcome]) -> None:
         print(wrapped(f"{line}. tiletune build makes its dispatch table.", rest="    "), end="\n\n")
 
 
-class _Share(NamedTuple):
-    """One layer's part of a step."""
-
-    tuned_us: float
-    default_us: float
-    layer: str
-    evidence: str
-
-
-def print_steps(outcomes: Sequence[Outcome]) -> None:
-    """A model's time per step, with each kernel weighted by how often it runs."""
-    models: dict[str | None, dict[int, list[_Share]]] = defaultdict(lambda: defaultdict(list))
-    for one in outcomes:
-        use, answer = one.request.use, one.answer
-        if use and answer and answer.time_us:
-            times = answer.time_us, answer.default_time_us or answer.time_us
-            tuned_us, default_us = (use.per_step * time_us for time_us in times)
-            share = _Share(tuned_us, default_us, use.layer, str(answer.time_evidence))
-            models[one.request.source][use.tokens].append(share)
-    for source, steps in models.items():
-        title = "Time per step on one rank, without communication or skipped and failed layers"
-        print(wrapped(title if len(models) == 1 else f"{source}: {title}", rest="    "))
-        columns = ["tokens", "default us", "tuned us", "gain", "evidence", "where the time goes"]
-        rows = ([tokens, *_step_cells(shares)] for tokens, shares in steps.items())
-        tables.print_table(columns, rows, numeric=",".join(columns[:4]))
-        print()
-
-
-def _step_cells(shares: Sequence[_Share]) -> list[str]:
-    tuned_us = sum(share.tuned_us for share in shares)
-    default_us = sum(share.default_us for share in shares)
-    heaviest = sorted(shares, reverse=True)[:_HEAVIEST]
-    return [
-        microseconds(default_us),
-        microseconds(tuned_us),
-        gain(tuned_us, default_us),
-        "\n".join(sorted({share.evidence for share in shares})),
-        ", ".join(f"{share.layer} {share.tuned_us / tuned_us:.0%}" for share in heaviest),
-    ]
-
-
 def print_dry_run(outcomes: Sequence[Outcome]) -> None:
     print_profiles(outcomes)
     if requests := [one.request for one in outcomes if one.request.profiled is None]:
@@ -153,10 +112,12 @@ def print_requests(requests: Sequence[Request]) -> None:
     for request in requests:
         fault = f"skipped: {request.skipped}" if request.skipped else f"failed: {request.error}"
         use = request.use
-        place = [use.tokens, use.layer, use.per_step] if use else ["", request.source or "", ""]
+        place = ["", request.source or "", ""]
+        if use is not None:
+            place = [f"{use.phase} {use.tokens}", use.layer, str(use.per_step)]
         rows.append([*place, request.workload or fault])
-    columns = ["tokens", "from", "per step", "workload"]
+    columns = ["step", "from", "per step", "workload"]
     kept = [at for at in range(len(columns)) if any(row[at] for row in rows)]
     tables.print_table(
-        [columns[at] for at in kept], ([row[at] for at in kept] for row in rows), "tokens,per step"
+        [columns[at] for at in kept], ([row[at] for at in kept] for row in rows), "per step"
     )

@@ -135,7 +135,9 @@ def print_summary(outcomes: Sequence[Outcome]) -> None:
         if outcome.request.profiled and outcome.status == "skipped":
             continue  # its profile's table has said why
         notes = outcome.answer.notes if outcome.answer else ()
-        for reason in filter(None, (outcome.reason, *notes)):
+        # A model's summary names its skipped layers, and has too many to name those that it kept.
+        is_told = outcome.request.use and outcome.status in ("skipped", "kept")
+        for reason in filter(None, (None if is_told else outcome.reason, *notes)):
             by_reason[str(outcome.status), reason][_short_label(outcome)] = None
     for (status, reason), labels in sorted(by_reason.items(), key=lambda item: item[0][0]):
         print(wrapped(reason, f"{status}: ", "    "))

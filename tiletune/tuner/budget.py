@@ -37,15 +37,16 @@ def shared_budgets(
 def _time_shares(
     requests: Sequence[Request], spaces: Mapping[Workload, Space]
 ) -> dict[Workload, float]:
-    """Each token count weighs the same, or one long prefill would take the whole budget."""
-    steps: dict[int, dict[Workload, float]] = defaultdict(lambda: defaultdict(float))
+    """Each step weighs the same, or one long prefill would take the whole budget."""
+    steps: dict[object, dict[Workload, float]] = defaultdict(lambda: defaultdict(float))
     for request in requests:
         if request.use and request.workload and request.workload in spaces:
             space = spaces[request.workload]
             time_us = space.model.predict_one(space.default()) if space.model else 1.0
-            steps[request.use.tokens][space.workload] += request.use.per_step * time_us
+            step = request.use.phase, request.use.tokens
+            steps[step][space.workload] += request.use.per_step * time_us
     shares: dict[Workload, float] = defaultdict(float)
-    for step in steps.values():
-        for work, time_us in step.items():
-            shares[work] += time_us / sum(step.values()) / len(steps)
+    for times in steps.values():
+        for work, time_us in times.items():
+            shares[work] += time_us / sum(times.values()) / len(steps)
     return shares
