@@ -87,7 +87,7 @@ JOBS = {
     "seed records": (10_000, lambda *at: ("seed", records_file(*at))),
     "export records": (10_000, seeded(records_file, "json")),
     "query table rows": (500, lambda *at: ("query", table(*at), "--json")),
-    "list a CSV export": (10_000, lambda *at: ("tune", csv_export(*at), "--dry-run")),
+    "list a CSV export": (10_000, lambda *at: ("tune", csv_export(*at), "--dry-run", "--json")),
     "tune a profile's rows": (19_900, lambda *at: ("tune", launches(*at))),
     "tune descriptions": (50, lambda *at: ("tune", dump(*at), "--json")),
     "tune a graph of ops": (50, lambda *at: ("tune", chain(*at), "--json")),
