@@ -19,6 +19,8 @@ class Emit(NamedTuple):
 EMITS = {
     "plan": Emit("plan", "JSON"),
     "header": Emit("header", "C macros"),
+    "catlass": Emit("catlass", "CATLASS's type aliases"),
+    "mstuner": Emit("mstuner", "the best few, as a search for msTuner"),
     "akg": Emit("akg", "AKG's tiling_info", needs_answers=False),
     "source": Emit("source", "C for the CPU"),
 }

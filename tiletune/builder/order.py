@@ -33,7 +33,9 @@ class Order(NamedTuple):
 
     def only_answer(self, emit: str) -> Answer:
         if self.is_range:
-            raise InputError(f"a range is built as --emit plan, header or source, not {emit}")
+            raise InputError(
+                f"a range is built as --emit plan, header, catlass or source, not {emit}"
+            )
         if len(self.answered) != 1:
             raise InputError(f"--emit {emit} takes one workload, not {len(self.answered)}")
         return self.answered[0][1]

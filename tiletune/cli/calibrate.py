@@ -27,7 +27,7 @@ def calibrate_command(
         list[Path] | None,
         typer.Argument(
             metavar="TIMINGS.csv",
-            help="Workload tables with a time_us column, or the profiler's kernel_details.csv. "
+            help="Workload tables with a time_us column, profiles, or msTuner's results. "
             "Else the measured trials in the repository.",
         ),
     ] = None,

@@ -26,6 +26,8 @@ class Format(NamedTuple):
 
 # Files are offered to the readers in this order.
 FORMATS = {
+    "cann": Format("cann", "one device, a folder for TUNE_BANK_PATH", reads=True, one_device=True),
+    "mstuner": Format("mstuner", "its times", reads=True, writes=False),
     "json": Format("json", "everything", reads=True, whole=True, media_type="application/json"),
     "akg": Format(
         "akg",

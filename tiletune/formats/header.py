@@ -37,7 +37,7 @@ def header(entries: Sequence[Entry], prefix: str = "tiletune") -> str:
     ]
     taken = {guard}
     for entry in distinct.values():
-        middle = _workload_name(entry, several_devices) if len(distinct) > 1 else ""
+        middle = workload_name(entry, several_devices) if len(distinct) > 1 else ""
         about = ", ".join([f"{entry.workload} on {entry.device}", *entry.notes])
         lines += ["", c_comment(about)]
         for name, literal in _macros(entry):
@@ -45,7 +45,7 @@ def header(entries: Sequence[Entry], prefix: str = "tiletune") -> str:
     return "\n".join([*lines, "", "#endif", ""])
 
 
-def _workload_name(entry: Entry, with_device: bool) -> str:
+def workload_name(entry: Entry, with_device: bool) -> str:
     """Made from the workload alone, so that adding another one renames nothing."""
     workload = entry.workload
     arguments = workload.arguments()

@@ -1,4 +1,4 @@
-"""Measured times: a workload table with `time_us`, or the profiler's kernel_details.csv."""
+"""Measured times: a workload table with `time_us`, a profile, or msTuner's CSV."""
 
 import re
 from collections import Counter
@@ -9,6 +9,7 @@ from typing import NamedTuple
 from tiletune.devices.ascend.chip import AscendChip
 from tiletune.errors import InputError, shown
 from tiletune.files import blamed_on
+from tiletune.formats import mstuner
 from tiletune.formats.numbers import DecimalMarks, microseconds
 from tiletune.formats.profile import reader as profile
 from tiletune.formats.table import Row, Table, open_table
@@ -40,6 +41,8 @@ def read_timings(path: Path, chip: AscendChip) -> Timings:
     """
     needs = "kernel and time_us columns, or the profiler's Type and Duration(us)"
     with open_table(path, _is_header, needs) as table:
+        if mstuner.is_header(table.columns):
+            return _mstuner_timings(table, chip)
         read = _profile_timings if profile.is_header(table.columns) else _table_timings
         return read(table, chip)
 
@@ -54,7 +57,9 @@ def modelled_space(work: Workload, chip: AscendChip) -> Space:
 
 
 def _is_header(names: Sequence[str]) -> bool:
-    return {"kernel", "time_us"} <= set(names) or profile.is_header(names)
+    return (
+        {"kernel", "time_us"} <= set(names) or profile.is_header(names) or mstuner.is_header(names)
+    )
 
 
 def _table_timings(table: Table, chip: AscendChip) -> Timings:
@@ -134,6 +139,13 @@ def _profile_timings(table: Table, chip: AscendChip) -> Timings:
             found.skipped["other operators"] += measured.launches
         elif skipped:
             found.skipped[f"{measured.operator}: {skipped}"] += measured.launches
+    return found
+
+
+def _mstuner_timings(table: Table, chip: AscendChip) -> Timings:
+    found = Timings([], Counter())
+    for space, config, time_us in mstuner.timings(table, chip, found.skipped):
+        found.timings.append(Timing(mstuner.as_timed(space.workload), config, time_us))
     return found
 
 

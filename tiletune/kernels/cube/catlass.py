@@ -32,6 +32,7 @@ _SWIZZLE_COUNTS = (1, 2, 3, 4, 6, 8)
 class CatlassSpace(Space):
     """L1, L0A and L0B hold two buffers each, and L0C one (CATLASS, `block_mmad_*.hpp`)."""
 
+    fits_any_size = True
     product: Product
 
     @abstractmethod

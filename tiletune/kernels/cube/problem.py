@@ -30,6 +30,7 @@ class Product:
         self.nz_b: bool = fields["b_format"] == "nz"
         self.bias: bool = fields["bias"]
         self.weights: str = fields["weights"]
+        self.cold_a: bool = fields["activations"] == "cold"
         self.int8: bool = fields["dtype"] == "int8"
         self.element_bytes = dtypes.BYTES[fields["dtype"]]
         self.out_element_bytes = dtypes.BYTES[fields["out_dtype"]]

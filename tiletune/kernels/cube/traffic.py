@@ -61,7 +61,7 @@ def warm_shares(p: Product) -> tuple[float, float]:
         return min(2 - input_bytes / room_bytes, 1.0)
 
     timing = p.chip.cube
-    warm_a = share(p.a_bytes, timing.warm_a_share)
+    warm_a = 0.0 if p.cold_a else share(p.a_bytes, timing.warm_a_share)
     if p.weights == "varying":
         return warm_a, share(p.b_bytes, timing.warm_b_share)
     return warm_a, share(p.b_bytes, timing.warm_a_share * (p.weights == "warm"))

@@ -36,6 +36,7 @@ FIELDS = (
     Field("bias", fields.flag, "a row of n values is added", False),
     Field("a_format", fields.choice("nd", "nz"), "layout of A: nd or nz", "nd"),
     Field("b_format", fields.choice("nd", "nz"), "layout of B: nd or nz", "nd"),
+    Field("activations", fields.choice("warm", "cold"), "Ascend: A starts in L2, or not", "warm"),
 )
 
 

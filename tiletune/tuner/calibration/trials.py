@@ -6,9 +6,10 @@ from collections.abc import Iterable
 
 from tiletune.devices.ascend.chip import AscendChip
 from tiletune.errors import InputError
+from tiletune.formats import mstuner
 from tiletune.formats.timings import Timing, Timings, modelled_space
 from tiletune.kernels import NAMES, built_in
-from tiletune.repository.records import Run
+from tiletune.repository.records import MEASURE, Run
 
 
 def trial_timings(runs: Iterable[Run], chip: AscendChip) -> Timings:
@@ -20,7 +21,10 @@ def trial_timings(runs: Iterable[Run], chip: AscendChip) -> Timings:
                 raise InputError(f"timed on {device}")
             if kernel not in NAMES:
                 raise InputError(f"{kernel} has no cost model")
-            space = modelled_space(built_in(kernel).workload(json.loads(fields)), chip)
+            work = built_in(kernel).workload(json.loads(fields))
+            if run.made_with.get(MEASURE) == mstuner.MEASURE:
+                work = mstuner.as_timed(work)
+            space = modelled_space(work, chip)
         except InputError as error:
             found.skipped[str(error)] += len(run.trials)
             continue

@@ -41,6 +41,8 @@ class StockMatmul(Space):
             self.about = f"a kernel of your own like {self.operator}, for which no bank is written"
         else:
             self.about = "MatMulV3, the stock operator behind aclnnMatmul"
+            if record.is_for_older_operator(p):
+                self.about += ", which probably runs this shape as MatMulV2 and ignores a bank"
 
     @property
     def parameters(self) -> tuple[str, ...]:
