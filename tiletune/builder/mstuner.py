@@ -1,6 +1,6 @@
 """The model's best few configs, as a search for CATLASS's msTuner to time on a chip."""
 
-from collections import Counter
+from collections import defaultdict
 from typing import Any
 
 import numpy as np
@@ -105,13 +105,15 @@ def _shortlist(space: CatlassSpace, stored: Config) -> list[Config]:
     else:
         configs, always = _with_four_buffers(space, configs), _with_four_buffers(space, always)
     chosen = {key_of(one): one for one in (config_at(always, row) for row in range(count(always)))}
-    per_tile: Counter[tuple[int, int]] = Counter()
-    for row in np.argsort(model.cost(configs), kind="stable").tolist():
+    times, seen = model.cost(configs), defaultdict[tuple[int, int], set[float]](set)
+    for row in np.argsort(times, kind="stable").tolist():
         if len(chosen) == CANDIDATES:
             break
         config = config_at(configs, row)
-        if key_of(config) not in chosen and per_tile[config["m0"], config["n0"]] < _PER_TILE:
-            per_tile[config["m0"], config["n0"]] += 1
+        # Configs that the model cannot tell apart mostly differ in a swizzle that does nothing.
+        with_tile = seen[config["m0"], config["n0"]]
+        if len(with_tile) < _PER_TILE and times[row] not in with_tile:
+            with_tile.add(times[row])
             chosen[key_of(config)] = config
     return sorted(chosen.values(), key=model.predict_one)
 
