@@ -9,7 +9,6 @@ thread its CPU time, which other programs disturb less, and on more the time tha
 """
 
 import argparse
-import ctypes
 import math
 import os
 import subprocess
@@ -20,10 +19,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+from cpu_reading import plain_reads
 
 import tiletune
 from tiletune.devices import cpu
-from tiletune.devices.cpu import compiler
 
 try:
     import numexpr
@@ -120,29 +119,6 @@ ATTENTION = [
 ]
 CACHE_WRITES = [(32, 8, 128), (4096, 8, 128)]
 
-# Reads every float once, in one to four streams a thread, with and without prefetching.
-READ_ALL = """
-#define SHARE (FLOATS / THREADS / STREAMS / 64 * 64)
-struct call { const float *data; float *sums; };
-static void task(const void *context, int64_t index, int thread) {
-    const struct call *call = context;
-    const float *from = call->data + index * SHARE * STREAMS;
-    vec sums[4] = {0};
-    for (int64_t at = 0; at < SHARE; at += 64)
-        UNROLL for (int stream = 0; stream < STREAMS; stream++)
-            UNROLL for (int i = 0; i < 64; i += LANES) {
-                const float *next = from + stream * SHARE + at + i;
-                if (AHEAD && i % 16 == 0) __builtin_prefetch(next + AHEAD, 0, 2);
-                sums[i / LANES % 4] += vload(next);
-            }
-    call->sums[index] = vsum(sums[0] + sums[1] + sums[2] + sums[3]);
-}
-int read_all(const float *data, float *sums) {
-    tt_parallel(task, &(struct call){data, sums}, THREADS, THREADS);
-    return 0;
-}
-"""
-
 
 def fastest_us(contenders, seconds=1.0):
     clock = time.thread_time if cpu.host().threads == 1 else time.perf_counter
@@ -217,27 +193,13 @@ class Run:
 
         contenders = self.ours(work, query, *caches, table, lengths)
         np.testing.assert_allclose(contenders["tuned"](), with_numpy(), rtol=1e-3)
-        readers = self.readers(caches.reshape(-1))
+        readers = plain_reads(caches.reshape(-1), self.device)
         us = fastest_us(contenders | readers, 1.5)
         # Apart, because BLAS threads go on spinning after a call.
         us |= fastest_us({"numpy": with_numpy} | self.pooled(with_numpy, tokens), 0)
         reading = caches.nbytes / min(us[name] for name in readers) / 1e3
         ours = 8 * tokens * context * kv_heads * head_size / us["tuned"] / 1e3
         return [*sizes, *comparison(us), f"{ours:.1f}", f"{reading:.1f}", f"{ours / reading:.0%}"]
-
-    def readers(self, data):
-        """The machine's bandwidth is that of the fastest of these."""
-        threads = self.device.threads
-        headers = [Path(cpu.__file__).with_name(n).read_text() for n in ("threads.h", "vector.h")]
-        sums, readers = np.empty(threads, np.float32), {}
-        for streams, ahead in ((1, 0), (4, 0), (4, 512)):
-            macros = {"LANES": self.device.lanes, "THREADS": threads, "FLOATS": data.size}
-            macros |= {"STREAMS": streams, "AHEAD": ahead}
-            source = "".join(f"#define {name} {value}\n" for name, value in macros.items())
-            source = "\n".join([headers[0], source, headers[1], READ_ALL])
-            library = ctypes.CDLL(compiler.find().library(source, self.device), ctypes.RTLD_GLOBAL)
-            readers[streams, ahead] = lambda read=library.read_all: read(data.ctypes, sums.ctypes)
-        return readers
 
     def cache_write(self, tokens, heads, head_size):
         rows = self.normal(2, tokens, heads, head_size)

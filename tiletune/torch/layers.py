@@ -2,13 +2,14 @@
 
 import copyreg
 import itertools
+import math
 import warnings
 import weakref
 from functools import cache
 from typing import Any
 
 import torch
-from torch import Tensor, empty, is_autocast_enabled, is_grad_enabled
+from torch import Tensor, is_autocast_enabled, is_grad_enabled, strided
 from torch._C import _are_functorch_transforms_active, _get_tracing_state, _len_torch_dispatch_stack
 from torch.autograd import forward_ad
 from torch.compiler import is_compiling
@@ -18,15 +19,17 @@ from tiletune.torch.weights import PackedWeight, Store
 
 _modules: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 _handles = itertools.count()
+_empty_strided_cpu = torch._C._dynamo.guards._empty_strided_cpu  # a third of torch.empty's time
 
 
 class Kernel:
-    """Runs one layer. A call takes about as long as a small layer does, so it is kept short."""
+    """Runs one layer. Python takes as long here as a small layer does, so it does little."""
 
     def __init__(self, build: Any, store: Store, dtype: Any) -> None:
         work = build.workload
         self.store, self.dtype, self.entry = store, dtype, build.unchecked
         self.k, self.n, self.has_bias = work["k"], work["n"], work["bias"]
+        self._latest = self._sizes((1, self.k))
 
     def __call__(self, x: Any, weight: Any, bias: Any) -> Any:
         """None for a call that only PyTorch's own path serves, or refuses in its own words."""
@@ -36,20 +39,29 @@ class Kernel:
             and type(x) is Tensor
             and x.dtype is self.dtype
             and x.is_cpu
-            and x.layout is torch.strided
+            and x.layout is strided
             and not x.is_nested
-            and (shape := x.shape)
-            and shape[-1] == self.k
             and (self._fits(bias) if self.has_bias else bias is None)
         ):
             return None
-        x, out = x.contiguous(), empty((*shape[:-1], self.n), dtype=self.dtype, device=_CPU)
-        address, scales, *_ = held = self.store.packed
-        extras = (bias.data_ptr(), *scales) if self.has_bias else scales
-        if self.entry(x.data_ptr(), address, *extras, out.data_ptr(), x.numel() // self.k):
+        shape, out_shape, out_strides, rows = self._latest
+        if x.shape != shape:
+            if x.shape[-1:] != (self.k,):
+                return None
+            shape, out_shape, out_strides, rows = self._latest = self._sizes(x.shape)
+        x, out = x.contiguous(), _empty_strided_cpu(out_shape, out_strides, self.dtype)
+        addresses, _, _ = packed = self.store.packed
+        if self.has_bias:
+            addresses = addresses[0], bias.data_ptr(), *addresses[1:]
+        if self.entry(x.data_ptr(), *addresses, out.data_ptr(), rows):
             raise MemoryError("a linear layer could not allocate its buffers")
-        del held
+        del packed  # Until here it kept the weights alive, had another thread replaced them.
         return out
+
+    def _sizes(self, shape: Any) -> tuple[Any, tuple[int, ...], tuple[int, ...], int]:
+        out_shape = (*shape[:-1], self.n)
+        strides = tuple(math.prod(out_shape[axis + 1 :]) for axis in range(len(shape)))
+        return shape, out_shape, strides, math.prod(shape[:-1])
 
     def _fits(self, bias: Any) -> bool:
         return bool(
@@ -59,9 +71,6 @@ class Kernel:
             and bias.shape == (self.n,)
             and bias.is_contiguous()
         )
-
-
-_CPU = torch.device("cpu")
 
 
 class _Holder:
@@ -95,7 +104,7 @@ class _Linear(_Holder):
 
     def _eager(self, x: Any) -> Any:
         weight, bias = self._parameters.get("weight"), self._parameters.get("bias")
-        if is_grad_enabled() and any(getattr(t, "requires_grad", False) for t in (x, weight, bias)):
+        if is_grad_enabled() and _needs_gradients(x, weight, bias):
             if type(weight) is PackedWeight:
                 warnings.warn(_NEEDS_GRADIENTS, TiletuneWarning, stacklevel=1)
         elif not _is_watched() and (out := self._tiletune_kernel(x, weight, bias)) is not None:
@@ -119,6 +128,10 @@ _NEEDS_GRADIENTS = (
     "this call needs gradients, so it takes PyTorch's own path and unpacks each weight, which is "
     "slow. For inference, call the model under torch.inference_mode() or torch.no_grad()"
 )
+
+
+def _needs_gradients(*tensors: Any) -> bool:
+    return any(getattr(one, "requires_grad", False) for one in tensors)
 
 
 def _is_watched() -> bool:

@@ -15,7 +15,8 @@ class Store:
 
     def __init__(self, kernel: Any, weight: Tensor) -> None:
         self._kernel, self._dtype = kernel, weight.dtype
-        self._is_transposed = not kernel.workload["trans_b"]
+        self.shape = weight.shape
+        self.is_transposed = not kernel.workload["trans_b"]
         self._is_int8 = kernel.workload["weight_dtype"] == "int8"
         self.saved: Any = lambda: None
         """The copy that was last put in a state dict, while that lives."""
@@ -24,18 +25,18 @@ class Store:
     def write(self, weight: Tensor) -> None:
         weight, scale = weight.detach(), None
         if self._is_int8:
-            axis = 0 if self._is_transposed else 1
+            axis = 0 if self.is_transposed else 1
             largest = torch.maximum(weight.amax(axis, True), -weight.amin(axis, True))
             scale = (largest.float() / 127).clamp_min(torch.finfo(torch.float32).tiny)
             weight, scale = (weight / scale).round_().to(torch.int8), scale.flatten()
         panels = self._kernel.pack(weight.contiguous())
         # One value, so that a call which holds it keeps alive what the addresses point to.
-        scales = () if scale is None else (scale.data_ptr(),)
-        self.packed = panels.values.ctypes.data, scales, panels, scale
+        addresses = panels.values.ctypes.data, *([] if scale is None else [scale.data_ptr()])
+        self.packed = addresses, panels, scale
 
     def channels(self, which: Tensor = None) -> Tensor:
         """The weights of these output channels, or of all, one to a row."""
-        *_, panels, scale = self.packed
+        _, panels, scale = self.packed
         values = panels.unpack(None if which is None else which.numpy())
         rows = torch.from_numpy(values)
         if scale is not None:
@@ -43,7 +44,7 @@ class Store:
         return rows.view(self._dtype) if values.dtype == np.uint16 else rows
 
     def read(self) -> Tensor:
-        return self.channels().t().contiguous() if self._is_transposed else self.channels()
+        return self.channels().t().contiguous() if self.is_transposed else self.channels()
 
 
 class PackedWeight(torch.Tensor):
@@ -134,14 +135,12 @@ class PackedWeight(torch.Tensor):
         return whole.as_strided(self.shape, self.stride(), self.storage_offset())
 
     def _has_channels_as_rows(self) -> bool:
-        layout = self.store.packed[2].layout
-        is_whole = self.shape == (layout.n, layout.k) and self.is_contiguous()
-        return bool(is_whole and not self.store._is_transposed)
+        is_whole = self.shape == self.store.shape and self.is_contiguous()
+        return bool(is_whole and not self.store.is_transposed)
 
     def _viewed(self, op: Any, args: Any, kwargs: Any) -> Any:
-        layout = self.store.packed[2].layout
         with torch.inference_mode(self.is_inference()):
-            whole = torch.empty(layout.k * layout.n, dtype=self.dtype, device="meta")
+            whole = torch.empty(self.store.shape, dtype=self.dtype, device="meta")
             views = op(self._within(whole), *args, **kwargs)
             return tree_map_only(torch.Tensor, lambda view: PackedWeight(self.store, view), views)
 

@@ -5,7 +5,7 @@ Neither package is imported here: a caller who has such an array has imported it
 
 import ctypes
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache
 from typing import Any
 
@@ -22,7 +22,7 @@ class Accepting:
         self.__doc__ = function.__doc__
 
     def __call__(self, /, *given: Any, **named: Any) -> Any:
-        if all(map(_is_plain, given)) and all(map(_is_plain, named.values())):
+        if _are_plain(given) and (not named or _are_plain(named.values())):
             return self._function(*given, **named)
         views = _Views()
         arguments = {name: views.of(value) for name, value in named.items()}
@@ -47,12 +47,14 @@ def share_threads() -> None:
         place.value = ctypes.cast(start, ctypes.c_void_p).value
 
 
-def _is_plain(value: Any) -> bool:
-    if type(value) is np.ndarray:
-        return bool(value.dtype.kind != "V")
-    if type(value) in (tuple, list):
-        return all(map(_is_plain, value))
-    return not _is_tensor(value)
+def _are_plain(values: Iterable[Any]) -> bool:
+    for value in values:
+        if type(value) is np.ndarray:
+            if value.dtype.kind == "V":
+                return False
+        elif not _are_plain(value) if type(value) in (tuple, list) else _is_tensor(value):
+            return False
+    return True
 
 
 def _is_tensor(value: object) -> bool:
@@ -72,7 +74,7 @@ class _Views:
             return tuple(map(self.of, value))
         if _is_tensor(value):
             view = self._of_tensor(value)
-        elif isinstance(value, np.ndarray) and value.dtype.name == "bfloat16":
+        elif isinstance(value, np.ndarray) and value.dtype.type.__name__ == "bfloat16":
             self._bfloat16, view = value.dtype, value.view(np.uint16)
         else:
             return value
@@ -101,7 +103,7 @@ class _Views:
             )
         share_threads()
         try:
-            plain = tensor.detach()
+            plain = tensor.detach() if tensor.requires_grad else tensor
             return (plain.view(torch.uint16) if plain.dtype == torch.bfloat16 else plain).numpy()
         except (TypeError, RuntimeError) as error:
             raise InputError(f"a kernel takes dense tensors on the cpu: {error}") from None

@@ -27,7 +27,8 @@ _A_VALUE, _SUM_KEPT, _SUM_FINISHED, _OPERAND_STORED, _CONVERTING_INSTRUCTION = 0
 _SPILL_FACTOR = 1.3
 _OVERLAP_SHARE = 0.3  # of the shorter of two activities, which the longer does not hide
 _STRAGGLING_SHARE = 0.1  # of one task: what threads of uneven speed add at the end
-_BEST_AHEAD_BYTES = 512
+_AHEAD_BYTES_A_ROW = 512
+_FETCHED_FACTOR = 1.3  # Fetched in bursts, weights come more slowly than in long streams.
 
 
 def cost_us(space: PanelSpace, columns: Columns) -> Times:
@@ -122,7 +123,8 @@ class _Model:
             packing = read_bytes * (_PACKED_BYTE + 2 * spilled * _L3_BYTE)
             return 0.0, reading + packing + runs * restart
         tiles = np.ceil(self.panels / self.vectors)
-        ahead = np.abs(np.log2(np.maximum(c["prefetch"], 64) / _BEST_AHEAD_BYTES))
+        best_ahead_bytes = _AHEAD_BYTES_A_ROW * np.minimum(self.rows, 4)
+        ahead = np.abs(np.log2(np.maximum(c["prefetch"], 64) / best_ahead_bytes))
         streaming = reading * (1 + 0.2 / self.vectors + 0.01 * ahead + 0.01 * c["prefetchLevel"])
         restarts = restart * self.vectors * np.where(self.passes > 1, self.passes * tiles, 1)
         # Several strips fetch all but the first panels ahead, as long as L2 can hold them.
@@ -131,7 +133,7 @@ class _Model:
         fetched = fetched * np.where(c["prefetchLevel"] == 2, 1, 0.99)
         streams = self.strips == 1
         return (
-            np.where(streams, streaming, fetched * reading),
+            np.where(streams, streaming, fetched * reading * _FETCHED_FACTOR),
             np.where(streams, restarts, (1 - fetched) * reading + restart),
         )
 

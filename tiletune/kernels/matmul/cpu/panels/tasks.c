@@ -50,8 +50,9 @@ struct panels {
 INLINE struct panels panels_after(const struct call *call, const struct tile *tile, int64_t done) {
     int64_t all = CEIL_DIV(tile->columns, LANES), most = call->t.nr / LANES;
     if (done + most > all) return (struct panels){done, MIN(all - done, 4), 1};  // none has 5 to 7
-    if (tile->rows > call->t.mr) return (struct panels){done, most, 1};
-    return (struct panels){done / most, most, all / most};
+    int64_t apart = all / most - (all / most % 16 == 0);  // or all would share a set of the cache
+    if (tile->rows > call->t.mr || done >= apart * most) return (struct panels){done, most, 1};
+    return (struct panels){done / most, most, apart};
 }
 
 INLINE void store_int32(int32_t *p, vec bits, int64_t n) { store_float32((float *)p, bits, n); }
