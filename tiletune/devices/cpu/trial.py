@@ -18,7 +18,8 @@ from tiletune.errors import TuningError
 _TIMING_S = 0.05
 _HOPELESS_TIMING_S = 0.005
 _HOPELESS = 1.3  # times the best so far
-_COLD_RUN_S = 0.002
+_WARMING_S = 0.02
+_COLD_RUN_S = 0.0005
 _COLD_CACHES = 4  # A cache keeps a share of a cycle that is only a little too long for it.
 _COLD_BYTES = 2**27, 2**30  # the least, for a system that hides its last level, and the most
 _MAX_COLD_COPIES = 2**15
@@ -70,7 +71,8 @@ class Bench:
         self.reset()
         start_s = time.perf_counter()
         fastest_s = self._run(call)
-        spent_s = time.perf_counter() - start_s
+        # The first run also starts threads and touches fresh pages, so it counts only if long.
+        spent_s = max(time.perf_counter() - start_s - _WARMING_S, 0)
         self.verify()
         start_s = time.perf_counter() - spent_s
         while time.perf_counter() - start_s < self._timing_s(fastest_s):

@@ -13,9 +13,9 @@ typedef uint8_t bytes __attribute__((vector_size(LANES)));
 #endif
 
 #ifdef __clang__  // Given the choice, it would store the operand first.
-#define NARROW "v"
+#define REGISTER_OR_MEMORY "v"
 #else
-#define NARROW "vm"
+#define REGISTER_OR_MEMORY "vm"
 #endif
 
 #define JOINED(a, b) a##b
@@ -30,7 +30,7 @@ INLINE vec vload_bytes(const void *p) {
 INLINE uvec widened(shorts narrow) {
 #ifdef AVX
     uvec wide;
-    __asm__("vpmovzxwd %1, %0" : "=v"(wide) : NARROW(narrow));
+    __asm__("vpmovzxwd %1, %0" : "=v"(wide) : REGISTER_OR_MEMORY(narrow));
     return wide;
 #else
     return __builtin_convertvector(narrow, uvec);
@@ -54,7 +54,7 @@ INLINE shorts to_bfloat16(vec v) {
 INLINE vec from_float16(shorts bits) {
     vec v;
 #ifdef AVX
-    __asm__("vcvtph2ps %1, %0" : "=v"(v) : NARROW(bits));
+    __asm__("vcvtph2ps %1, %0" : "=v"(v) : REGISTER_OR_MEMORY(bits));
 #elif defined(NEON)
     __asm__("fcvtl %0.4s, %1.4h" : "=w"(v) : "w"(bits));
 #else
