@@ -47,6 +47,7 @@ def test_every_operation_needs_the_right_token(guarded):
     assert refused(bearer(READ), 403) == {
         *("post /v1/jobs", "delete /v1/jobs/{job}", "post /v1/seed"),
         *("put /v1/records", "post /v1/trials", "post /v1/forget", "post /v1/misses/clear"),
+        "post /v1/claims",
     }
     assert guarded.http.get("/v1/jobs", auth=("anyone", READ)).status_code == 200
 

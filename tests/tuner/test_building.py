@@ -159,3 +159,10 @@ def test_on_a_cluster_one_worker_builds_and_another_times(cli, toy, tmp_path):
     assert json.loads(done.stdout)[0]["config"] == {"tile": 5}
     assert (set(log(tmp_path, "builder")), set(log(tmp_path, "timer"))) == ({0}, {1})
     assert set(Counter(log(tmp_path, "build")).values()) == {1}
+
+
+def test_configs_of_mixed_types_may_tie(tmp_path):
+    kernel = tiletune.kernel("mixed", configs=[{"x": None}, {"x": 8}, {"x": "all"}])
+    work = tiletune.workload(kernel)
+    answer = tiletune.tune(work, "rig", tmp_path / "t.db", measure=lambda config: 5.0)
+    assert answer.config == {"x": None}

@@ -105,6 +105,10 @@ class Space(ABC):
     def code(self) -> "Code | None":
         return None
 
+    @property
+    def timer(self) -> "Timer | None":
+        return self.code
+
     def configs(self) -> Columns:
         """The candidates that are legal."""
         candidates = self.candidates()
@@ -220,13 +224,37 @@ class CostModel(ABC, Generic[S]):
         return 1.0
 
 
-class Code(ABC):
-    """A kernel that tiletune generates, and so can run and measure by itself."""
+class Timer(ABC):
+    """A space's own way to measure its configs, which a job takes unless it is given another."""
+
+    prepares = True
+    """Whether `prepare` does anything. If so, configs are drawn several at a time."""
 
     @property
     def default_trials(self) -> int | None:
         """The budget of a job that names none, where the usual one does not suit."""
         return None
+
+    @abstractmethod
+    def made_with(self) -> dict[str, str]:
+        """What measurements depend on, by name, as far as this machine can tell."""
+
+    def start(self) -> dict[str, str]:
+        """Comes before a job's trials. Gives the further parts that take too long for a lookup."""
+        return {}
+
+    def prepare(  # noqa: B027 (optional)
+        self, config: Config, timeout_s: float, should_stop: Callable[[], bool]
+    ) -> None:
+        """Compiles a config, so that its trial need not. Several threads may call it at once,
+        but never during a timing."""
+
+    @abstractmethod
+    def runner(self, timeout_s: float) -> AbstractContextManager[Runner]: ...
+
+
+class Code(Timer):
+    """A kernel that tiletune generates, and so can run and measure by itself."""
 
     @abstractmethod
     def source(self, config: Config) -> str:
@@ -242,17 +270,6 @@ class Code(ABC):
 
     @abstractmethod
     def table_function(self, table: Table) -> Callable[..., Any]: ...
-
-    @abstractmethod
-    def prepare(self, config: Config, timeout_s: float, should_stop: Callable[[], bool]) -> None:
-        """Compiles a config, so that its trial need not. Several threads may call it at once."""
-
-    @abstractmethod
-    def runner(self, timeout_s: float) -> AbstractContextManager[Runner]: ...
-
-    @abstractmethod
-    def made_with(self) -> dict[str, str]:
-        """What measurements depend on, by name, as far as this machine can tell."""
 
 
 def model_of(space: Space) -> CostModel[Any]:

@@ -6,23 +6,27 @@ from pathlib import Path
 
 from tiletune.errors import InputError, RepositoryError, shown, warn
 from tiletune.repository.interface import Repository, Source
+from tiletune.repository.sqlite.connection import LOCK_WAIT_S
 from tiletune.repository.sqlite.store import Store
 
 _ADDRESS = re.compile(r"(?:(https?):/*)?([\w.-]+|\[[0-9a-f:]+\])(:\d{1,5})?/?", re.IGNORECASE)
 
 
-def open_repository(location: str, for_build: bool = False) -> Repository:
-    """A build waits little for a server, and remembers its answers."""
+def open_repository(
+    location: str, for_build: bool = False, wait_s: float | None = None
+) -> Repository:
+    """A build waits little for a server, and remembers its answers. `wait_s` limits every wait,
+    for a lock too."""
     if is_url(location):
         from tiletune.repository.http.server import Server
 
-        return Server(location, for_build)
+        return Server(location, for_build, wait_s)
     _refuse_address(location)
     if is_export(location):
         from tiletune.repository.sqlite.export_file import ExportFile
 
         return ExportFile(Path(location))
-    return Store(Path(location))
+    return Store(Path(location), wait_s or LOCK_WAIT_S)
 
 
 def stand_in(location: str) -> tuple[Source, str]:

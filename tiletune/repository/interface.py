@@ -86,6 +86,10 @@ class Writer(Protocol):
 
     def add_trials(self, run: Run) -> None: ...
 
+    def claim(self, subject: Subject, owner: str, seconds: float) -> bool:
+        """Takes or renews the turn to tune a workload, unless another owner has it. It lapses by
+        itself, so 0 seconds gives it back."""
+
     def forget(self, subjects: Iterable[Subject]) -> int:
         """Drops records with their trials and links, and says how many there were."""
 

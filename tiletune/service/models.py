@@ -65,6 +65,11 @@ class Question(Stored):
     size_fields: list[Name] = Field([], max_length=bounds.GRAPH_OPS)
 
 
+class Claim(Stored):
+    owner: Name
+    seconds: float = Field(ge=0, le=600, description="0 gives it back.")
+
+
 class Questions(Body):
     version: int = Field(1, description="The client's format version.")
     questions: list[Question] = Field(max_length=excerpts.BATCH)

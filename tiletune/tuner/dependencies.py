@@ -27,7 +27,11 @@ class Dependencies:
         self.command = (
             digests.of_text(settings.measure) if isinstance(settings.measure, str) else ""
         )
-        self.parts = kernel_parts(space) | {"variables": _variables(space)}
+        self.parts = kernel_parts(space)
+        if runner or space.code:  # Any other timer compiles no C, and names all its parts itself.
+            self.parts["variables"] = _variables(space)
+        if runner is None and space.timer:
+            self.parts |= space.timer.start()
         self._watched: dict[str, tuple[Callable[[], object], object]] = {}
         ways = [self._follow(runner, settings.measure, "") if runner else "built in"]
         if build is not None:

@@ -46,7 +46,7 @@ class Finals:
         failed = {key for key, time_us in latest.items() if time_us is None}
         first_us = {key: time_us for key, time_us in first_times_us.items() if time_us}
         self._holders = [key for key in holders if key in first_us and key not in failed]
-        ranking = sorted(first_us, key=lambda key: (first_us[key], key))
+        ranking = sorted(first_us, key=lambda key: (first_us[key], _sortable(key)))
         newcomers = _newcomers(ranking, failed, seats(budget))
         self.finalists = list(dict.fromkeys(self._holders + newcomers))
         self._enough_rounds = min(budget // 2, _MAX_ROUNDS)
@@ -106,6 +106,11 @@ def spread(times_us: Sequence[float]) -> float:
     """The interquartile range as a fraction of the median."""
     low, middle, high = quantiles(times_us, method="inclusive")
     return (high - low) / middle
+
+
+def _sortable(key: ConfigKey) -> list[tuple[str, str, object]]:
+    """One parameter may be a number here, and text or None there."""
+    return [(name, type(value).__name__, value) for name, value in key]
 
 
 def _steadied(times_us: dict[ConfigKey, list[float]]) -> dict[ConfigKey, list[float]]:

@@ -49,4 +49,4 @@ ORDER_FIELDS = tuple(field.name for field in fields(Settings) if field.name not 
 
 def usual_trials(space: Space) -> int:
     """The budget of a measuring job that names none."""
-    return (space.code and space.code.default_trials) or _USUAL_TRIALS
+    return (space.timer and space.timer.default_trials) or _USUAL_TRIALS

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tiletune.kernels.configs import Config
-from tiletune.kernels.space import Code
+from tiletune.kernels.space import Timer
 from tiletune.tuner.command_runner import Command
 
 Step = Command | Callable[..., Any]
@@ -24,9 +24,9 @@ class Built(NamedTuple):
 
 
 class Compile(NamedTuple):
-    """The build of a kernel that tiletune generates, whose result goes to the compile cache."""
+    """The build of a space's own timer, whose result goes to a compile cache."""
 
-    code: Code
+    timer: Timer
     timeout_s: float
 
 
@@ -34,7 +34,7 @@ def build(
     step: Step | Compile, config: Config, folder: Path, should_stop: Callable[[], bool] = bool
 ) -> Built:
     if isinstance(step, Compile):
-        step.code.prepare(config, step.timeout_s, should_stop)
+        step.timer.prepare(config, step.timeout_s, should_stop)
         return Built(folder)
     if isinstance(step, Command):
         return Built(folder, folder, step.build(config, folder, should_stop))

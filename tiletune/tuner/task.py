@@ -43,7 +43,7 @@ class Task(NamedTuple):
             raise InputError(
                 f"a build needs a command that times its result. Give --measure for {name}"
             )
-        if runner is None and space.model is None and space.code is None:
+        if runner is None and space.model is None and space.timer is None:
             named = " or ".join(space.workload.definition.devices)
             raise InputError(
                 f"{name} has no cost model and no measure command. "
@@ -55,7 +55,7 @@ class Task(NamedTuple):
 
     @property
     def is_measured(self) -> bool:
-        return self.runner is not None or self.space.code is not None
+        return self.runner is not None or self.space.timer is not None
 
     @property
     def subject(self) -> Subject:
@@ -79,10 +79,11 @@ class Task(NamedTuple):
             if runner is None and pool is not None:  # Each worker has a compile cache of its own.
                 runner = partial(_once, space.workload, space.device, timeout_s)
             elif runner is None:
-                assert space.code
-                runner = stack.enter_context(space.code.runner(timeout_s))
-                step, jobs = Compile(space.code, timeout_s), settings.build_jobs or _cores()
-            disturbs = space.device.target == "cpu"
+                assert space.timer
+                runner = stack.enter_context(space.timer.runner(timeout_s))
+                step = Compile(space.timer, timeout_s) if space.timer.prepares else None
+                jobs = settings.build_jobs or _cores()
+            disturbs = space.device.target == "cpu" or isinstance(step, Compile)
             builder = (
                 None if step is None else Builder(builds, space.workload, step, jobs, disturbs)
             )
@@ -95,7 +96,7 @@ def _cores() -> int:
 
 def _once(work: Workload, device: Device, timeout_s: float, config: Config) -> float:
     """A device's own runner holds a process, so on a cluster each trial opens its own."""
-    code = Space.of(work, device).code
-    assert code
-    with code.runner(timeout_s) as runner:
+    timer = Space.of(work, device).timer
+    assert timer
+    with timer.runner(timeout_s) as runner:
         return runner(config)

@@ -35,7 +35,7 @@ class Unreachable(RepositoryError):
 class Client:
     """Safe to share between threads, and across a fork."""
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, wait_s: float | None = None) -> None:
         # These messages leave the URL out, since it may hold a secret.
         if re.search(r"[@?#]", url):
             raise InputError("the repository's URL takes no user or query. Set TILETUNE_TOKEN")
@@ -51,6 +51,7 @@ class Client:
         self._idle: list[http.client.HTTPConnection] = []
         self._pid = os.getpid()
         self._hung_until = 0.0
+        self._connect_s, self._answer_s = wait_s or _CONNECT_S, wait_s or _ANSWER_S
 
     def close(self) -> None:
         idle, self._idle = self._idle, []
@@ -123,9 +124,11 @@ class Client:
             return self._idle.pop(), False
         except IndexError:
             kind = http.client.HTTPSConnection if self._secure else http.client.HTTPConnection
-            connection = kind(str(self._host), self._port or kind.default_port, timeout=_CONNECT_S)
+            connection = kind(
+                str(self._host), self._port or kind.default_port, timeout=self._connect_s
+            )
             connection.connect()
-            connection.sock.settimeout(_ANSWER_S)
+            connection.sock.settimeout(self._answer_s)
             return connection, True
 
     def _check_version(self, status: int, answer: bytes, version: str | None) -> None:

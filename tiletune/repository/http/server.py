@@ -22,10 +22,10 @@ _MISSES_PER_CALL = 1000
 
 
 class Server:
-    def __init__(self, url: str, for_build: bool) -> None:
-        self._client = Client(url)
+    def __init__(self, url: str, for_build: bool, wait_s: float | None = None) -> None:
+        self._client = Client(url, wait_s)
         self._snapshot = Snapshot(url) if for_build else None
-        self._wait_s = _BUILD_WAIT_S if for_build else _LOOKUP_WAIT_S
+        self._wait_s = wait_s or (_BUILD_WAIT_S if for_build else _LOOKUP_WAIT_S)
 
     def close(self) -> None:
         self._client.close()
@@ -92,6 +92,12 @@ class ServerWriter:
 
     def add_trials(self, run: Run) -> None:
         self._client.call("POST", "trials", mapping.to_json(Contents(runs=[run])))
+
+    def claim(self, subject: Subject, owner: str, seconds: float) -> bool:
+        body = mapping.item_json(subject) | {"owner": owner, "seconds": seconds}
+        answer = self._client.call("POST", "claims", body)
+        with _checked(self._client):
+            return bool(answer["granted"])
 
     def forget(self, subjects: Iterable[Subject]) -> int:
         return self._forget({"records": list(map(mapping.item_json, subjects))})

@@ -38,7 +38,7 @@ def model_parts(space: Space) -> dict[str, str]:
 
 def kernel_parts(space: Space) -> dict[str, str]:
     """What every measurement of the kernel depends on, however it is taken."""
-    maker = space.code or space.workload.definition.recipe(space.device)
+    maker = space.timer or space.workload.definition.recipe(space.device)
     return maker.made_with() if maker else {}
 
 

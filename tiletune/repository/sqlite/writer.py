@@ -48,6 +48,20 @@ class FileWriter:
         with self._db.transaction() as db:
             _add_trials(db, run)
 
+    def claim(self, subject: Subject, owner: str, seconds: float) -> bool:
+        taken = f"SELECT 1 FROM claims WHERE {rows.IS_SUBJECT} AND owner != ? AND until > ?"
+        if self._db.select(taken, (*subject, owner, time.time())):
+            return False  # Those who wait need no write lock.
+        with self._db.transaction() as db:
+            now = time.time()
+            if db.execute(taken, (*subject, owner, now)).fetchall():
+                return False
+            db.execute("DELETE FROM claims WHERE until <= ?", [now])
+            _insert(
+                db, "claims", f"{rows.SUBJECT}, owner, until", [(*subject, owner, now + seconds)]
+            )
+        return True
+
     def forget(self, subjects: Iterable[Subject]) -> int:
         count = 0
         with self._db.transaction() as db:

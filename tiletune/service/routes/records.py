@@ -69,6 +69,13 @@ def add_routes(app: FastAPI, service: Service) -> None:
             await service.write(partial(store.writer().add_trials, run))
         return {"stored": sum(len(run.trials) for run in runs)}
 
+    @app.post("/v1/claims", tags=["records"])
+    async def claim(body: models.Claim) -> dict[str, bool]:
+        """Takes or renews the turn to tune a workload, so that of many clients one does."""
+        subject = Subject(body.device, body.kernel, canonical_json(body.workload))
+        take = partial(store.writer().claim, subject, body.owner, body.seconds)
+        return {"granted": await service.write(take)}
+
     @app.post("/v1/forget", tags=["records"])
     async def forget(body: models.Forget) -> dict[str, int]:
         """Drops records with their trials, or a device's seeded AKG entries."""
