@@ -165,6 +165,20 @@ def test_torch_compile_makes_one_graph(models):
     assert model.head.weight.grad.any()
 
 
+def test_compiled_code_may_read_a_packed_weight(models):
+    def forward(model, ids):
+        x = model.embedding(ids).to(model.embedding.weight.dtype)
+        return model.head(x) + x @ model.head.weight.T
+
+    compiled = torch.compile(forward, backend="aot_eager", fullgraph=True)
+    with torch.no_grad():
+        torch.testing.assert_close(
+            *(f(m, IDS) for f, m in zip((compiled, forward), models, strict=True)),
+            atol=1e-4,
+            rtol=1e-4,
+        )
+
+
 def test_what_cannot_be_served_is_left_alone_and_reported():
     class Doubling(nn.Linear):
         def forward(self, x):

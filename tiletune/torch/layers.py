@@ -15,7 +15,7 @@ from torch.autograd import forward_ad
 from torch.compiler import is_compiling
 
 from tiletune import TiletuneWarning
-from tiletune.torch.weights import PackedWeight, Store
+from tiletune.torch.weights import LIBRARY, PackedWeight, Store
 
 _modules: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 _handles = itertools.count()
@@ -166,13 +166,12 @@ def _subclass(behaviour: type, original: type) -> type:
     return type(original.__name__, (behaviour, original), {"_original": original})
 
 
-# torch.compile sees a layer as one op, and no weight: it cannot look into a packed one.
-_library = torch.library.Library("tiletune", "DEF")
-_library.define("linear(Tensor x, int handle, int n) -> Tensor")
-_library.define("embedding(Tensor indices, int handle) -> Tensor")
+# torch.compile sees a layer as one op without its weight, which it would check in every call.
+LIBRARY.define("linear(Tensor x, int handle, int n) -> Tensor")
+LIBRARY.define("embedding(Tensor indices, int handle) -> Tensor")
 
 
-@torch.library.impl(_library, "linear", "CompositeExplicitAutograd")
+@torch.library.impl(LIBRARY, "linear", "CompositeExplicitAutograd")
 def _linear(x: Any, handle: int, n: int) -> Any:
     module = _modules[handle]
     given = module._parameters
@@ -180,17 +179,17 @@ def _linear(x: Any, handle: int, n: int) -> Any:
     return module._original.forward(module, x) if out is None else out
 
 
-@torch.library.register_fake("tiletune::linear", lib=_library)
+@torch.library.register_fake("tiletune::linear", lib=LIBRARY)
 def _linear_shape(x: Any, handle: int, n: int) -> Any:
     return x.new_empty((*x.shape[:-1], n))
 
 
-@torch.library.impl(_library, "embedding", "CompositeExplicitAutograd")
+@torch.library.impl(LIBRARY, "embedding", "CompositeExplicitAutograd")
 def _embedding(indices: Any, handle: int) -> Any:
-    return _modules[handle].weight.store.channels(indices)
+    return _modules[handle].weight.store.channels(indices).clone()  # aligned, as Inductor expects
 
 
-@torch.library.register_fake("tiletune::embedding", lib=_library)
+@torch.library.register_fake("tiletune::embedding", lib=LIBRARY)
 def _embedding_shape(indices: Any, handle: int) -> Any:
     weight = _modules[handle].weight
     return indices.new_empty((*indices.shape, weight.shape[1]), dtype=weight.dtype)

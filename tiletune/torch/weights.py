@@ -1,5 +1,6 @@
 """A weight that exists only in packed form, and still behaves as the tensor that it was."""
 
+import itertools
 import weakref
 from typing import Any
 
@@ -9,18 +10,23 @@ from torch.utils._pytree import tree_map_only
 
 Tensor = Any
 
+LIBRARY = torch.library.Library("tiletune", "DEF")
+_stores: "weakref.WeakValueDictionary[int, Store]" = weakref.WeakValueDictionary()
+_numbers = itertools.count()
+
 
 class Store:
     """The one copy of a weight. `kernel` is a build of its matmul."""
 
     def __init__(self, kernel: Any, weight: Tensor) -> None:
         self._kernel, self._dtype = kernel, weight.dtype
-        self.shape = weight.shape
         self.is_transposed = not kernel.workload["trans_b"]
         self._is_int8 = kernel.workload["weight_dtype"] == "int8"
         self.saved: Any = lambda: None
         """The copy that was last put in a state dict, while that lives."""
         self.write(weight)
+        self.number = next(_numbers)
+        _stores[self.number] = self
 
     def write(self, weight: Tensor) -> None:
         weight, scale = weight.detach(), None
@@ -51,22 +57,36 @@ class PackedWeight(torch.Tensor):
     """A packed weight, or a view of one. An op that reads it gets an unpacked copy, and one that
     writes to that copy has it packed again."""
 
-    store: Store
+    ticket: Tensor
+    """The number of its store. To `torch.compile`, which looks into tensors, it is the data."""
+    whole_shape: tuple[int, ...]
+    store: Any
+    """None while `torch.compile` traces."""
     __torch_function__ = torch._C._disabled_torch_function_impl
 
     @staticmethod
-    def __new__(cls: Any, store: Store, like: Tensor) -> Any:
-        self = torch.Tensor._make_wrapper_subclass(
-            cls, like.shape, like.stride(), like.storage_offset(), dtype=like.dtype, device="cpu"
-        )
-        self.store = store
+    def __new__(cls: Any, ticket: Tensor, whole_shape: tuple[int, ...], *layout: Any) -> Any:
+        dtype, *strided = layout
+        self = torch.Tensor._make_wrapper_subclass(cls, *strided, dtype=dtype, device="cpu")
+        self.ticket, self.whole_shape = ticket, whole_shape
+        self.store = _stores.get(getattr(ticket, "number", -1))
         return self
 
     @classmethod
     def parameter(cls, store: Store, like: Tensor, requires_grad: bool) -> Tensor:
         with torch.inference_mode(False):
-            packed = cls(store, torch.empty(like.shape, dtype=like.dtype, device="meta"))
+            ticket, shape = torch.tensor(store.number, device="cpu"), tuple(like.shape)
+            ticket.number = store.number
+            packed = cls(ticket, shape, like.dtype, shape, (shape[1], 1), 0)
             return torch.nn.Parameter(packed, requires_grad)
+
+    def __tensor_flatten__(self) -> tuple[list[str], Any]:
+        return ["ticket"], (self.whole_shape, self.dtype, self.storage_offset())
+
+    @staticmethod
+    def __tensor_unflatten__(inner: Any, context: Any, shape: Any, strides: Any) -> Tensor:
+        whole_shape, dtype, offset = context
+        return PackedWeight(inner["ticket"], whole_shape, dtype, shape, strides, offset)
 
     @classmethod
     def __torch_dispatch__(cls, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -98,7 +118,7 @@ class PackedWeight(torch.Tensor):
                 self.copy_(value)
 
     def plain(self) -> Tensor:
-        return self._within(self.store.read())
+        return self._within(self._whole())
 
     def for_state_dict(self, state: dict[str, Any]) -> Tensor:
         """Tied weights stay one tensor, by which a saver knows to write them once."""
@@ -131,33 +151,44 @@ class PackedWeight(torch.Tensor):
             torch.nn.Parameter(self.plain(), self.requires_grad) if is_parameter else self.plain()
         )
 
+    def _whole(self) -> Tensor:
+        if self.store:
+            return self.store.read()
+        return torch.ops.tiletune.unpack(self.ticket, self.whole_shape, self.dtype)
+
     def _within(self, whole: Tensor) -> Tensor:
         return whole.as_strided(self.shape, self.stride(), self.storage_offset())
 
     def _has_channels_as_rows(self) -> bool:
-        is_whole = self.shape == self.store.shape and self.is_contiguous()
-        return bool(is_whole and not self.store.is_transposed)
+        is_whole = self.shape == self.whole_shape and self.is_contiguous()
+        return bool(is_whole and self.store and not self.store.is_transposed)
 
     def _viewed(self, op: Any, args: Any, kwargs: Any) -> Any:
         with torch.inference_mode(self.is_inference()):
-            whole = torch.empty(self.store.shape, dtype=self.dtype, device="meta")
+            whole = torch.empty(self.whole_shape, dtype=self.dtype, device="meta")
             views = op(self._within(whole), *args, **kwargs)
-            return tree_map_only(torch.Tensor, lambda view: PackedWeight(self.store, view), views)
+            return tree_map_only(torch.Tensor, self._laid_out_as, views)
+
+    def _laid_out_as(self, view: Tensor) -> Tensor:
+        layout = self.dtype, view.shape, view.stride(), view.storage_offset()
+        return PackedWeight(self.ticket, self.whole_shape, *layout)
 
 
 def _on_copies(op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    copies: dict[Store, Tensor] = {}
+    copies: dict[int, Tensor] = {}
     originals: dict[int, tuple[Tensor, PackedWeight]] = {}
 
     def unpacked(weight: PackedWeight) -> Tensor:
-        if weight.store not in copies:
-            copies[weight.store] = weight.store.read()
-        view = weight._within(copies[weight.store])
+        if id(weight.ticket) not in copies:
+            copies[id(weight.ticket)] = weight._whole()
+        view = weight._within(copies[id(weight.ticket)])
         originals[id(view)] = view, weight
         return view
 
     def write_back(weight: PackedWeight) -> None:
-        weight.store.write(copies[weight.store])
+        if not weight.store:
+            raise RuntimeError("compiled code cannot write to a weight that tiletune has packed")
+        weight.store.write(copies[id(weight.ticket)])
 
     plain_args, plain_kwargs = tree_map_only(PackedWeight, unpacked, (args, kwargs))
     result = op(*plain_args, **plain_kwargs)
@@ -166,3 +197,18 @@ def _on_copies(op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
             written = args[at] if at < len(args) else kwargs.get(argument.name)
             tree_map_only(PackedWeight, write_back, written)
     return tree_map_only(torch.Tensor, lambda one: originals.get(id(one), (one, one))[1], result)
+
+
+LIBRARY.define("unpack(Tensor ticket, int[] shape, ScalarType dtype) -> Tensor")
+
+
+@torch.library.impl(LIBRARY, "unpack", "CompositeExplicitAutograd")
+def _unpack(ticket: Tensor, shape: Any, dtype: Any) -> Tensor:
+    return (
+        _stores[int(ticket)].read().clone()
+    )  # in PyTorch's memory, which is aligned as it expects
+
+
+@torch.library.register_fake("tiletune::unpack", lib=LIBRARY)
+def _unpacked_shape(ticket: Tensor, shape: Any, dtype: Any) -> Tensor:
+    return ticket.new_empty(shape, dtype=dtype)
