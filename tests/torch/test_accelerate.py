@@ -87,6 +87,17 @@ def test_int8_is_as_close_as_its_steps_allow(dtype):
         assert ((layer.weight.float() - weight).abs() <= steps).all()
 
 
+def test_a_weight_may_start_at_any_byte():
+    layer = nn.Linear(37, 70)
+    before, shifted = (
+        copy.deepcopy(layer),
+        bytearray(b"x" + layer.weight.detach().numpy().tobytes()),
+    )
+    layer.weight.data = torch.frombuffer(shifted, dtype=torch.float32, offset=1).view(70, 37)
+    accelerate(layer)
+    agree(layer, before, torch.randn(3, 37))
+
+
 def test_saved_copied_and_pickled_models_are_ordinary(models):
     model, before = models
     state = model.state_dict()
@@ -114,7 +125,7 @@ def test_saved_copied_and_pickled_models_are_ordinary(models):
         lambda m: setattr(m.up, "bias", None),
         lambda m: m.up.bias.add_(1),
         lambda m: m.double(),
-        lambda m: m.to("cpu").float().eval(),
+        lambda m: m.to("cpu").float().eval().share_memory(),
         accelerate,
     ],
 )
@@ -163,6 +174,8 @@ def test_torch_compile_makes_one_graph(models):
     with warnings.catch_warnings(action="ignore"):
         torch.compile(model, backend="aot_eager")(IDS).sum().backward()
     assert model.head.weight.grad.any()
+    with pytest.raises(tiletune.InputError, match="cannot be exported"):
+        torch.export.export(model, (IDS,))
 
 
 def test_compiled_code_may_read_a_packed_weight(models):

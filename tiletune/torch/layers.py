@@ -12,9 +12,9 @@ import torch
 from torch import Tensor, is_autocast_enabled, is_grad_enabled, strided
 from torch._C import _are_functorch_transforms_active, _get_tracing_state, _len_torch_dispatch_stack
 from torch.autograd import forward_ad
-from torch.compiler import is_compiling
+from torch.compiler import is_compiling, is_exporting
 
-from tiletune import TiletuneWarning
+from tiletune import InputError, TiletuneWarning
 from tiletune.torch.weights import LIBRARY, PackedWeight, Store
 
 _modules: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
@@ -40,7 +40,7 @@ class Kernel:
             and x.dtype is self.dtype
             and x.is_cpu
             and x.layout is strided
-            and not x.is_nested
+            and not (x.is_nested or x.is_neg())
             and (self._fits(bias) if self.has_bias else bias is None)
         ):
             return None
@@ -98,9 +98,13 @@ class _Linear(_Holder):
     def forward(self, input: Any) -> Any:
         if not is_compiling():
             return self._eager(input)
+        _refuse_export()
+        if type(self._parameters.get("weight")) is not PackedWeight:
+            return self._original.forward(self, input)
         if is_grad_enabled() or is_autocast_enabled("cpu"):
             return self._uncompiled(input)
-        return torch.ops.tiletune.linear(input, self._tiletune_handle, self._tiletune_kernel.n)
+        bias, n = self._parameters.get("bias"), self._tiletune_kernel.n
+        return torch.ops.tiletune.linear(input, bias, self._tiletune_handle, n)
 
     def _eager(self, x: Any) -> Any:
         weight, bias = self._parameters.get("weight"), self._parameters.get("bias")
@@ -128,6 +132,14 @@ _NEEDS_GRADIENTS = (
     "this call needs gradients, so it takes PyTorch's own path and unpacks each weight, which is "
     "slow. For inference, call the model under torch.inference_mode() or torch.no_grad()"
 )
+
+
+def _refuse_export() -> None:
+    if is_exporting():
+        raise InputError(
+            "an accelerated model's weights live in this process, so it cannot be exported. "
+            "Export copy.deepcopy(model), which is an ordinary model again"
+        )
 
 
 def _needs_gradients(*tensors: Any) -> bool:
@@ -166,21 +178,20 @@ def _subclass(behaviour: type, original: type) -> type:
     return type(original.__name__, (behaviour, original), {"_original": original})
 
 
-# torch.compile sees a layer as one op without its weight, which it would check in every call.
-LIBRARY.define("linear(Tensor x, int handle, int n) -> Tensor")
+# torch.compile sees a layer as one op without its weight, which it would unwrap in every call.
+LIBRARY.define("linear(Tensor x, Tensor? bias, int handle, int n) -> Tensor")
 LIBRARY.define("embedding(Tensor indices, int handle) -> Tensor")
 
 
 @torch.library.impl(LIBRARY, "linear", "CompositeExplicitAutograd")
-def _linear(x: Any, handle: int, n: int) -> Any:
+def _linear(x: Any, bias: Any, handle: int, n: int) -> Any:
     module = _modules[handle]
-    given = module._parameters
-    out = module._tiletune_kernel(x, given.get("weight"), given.get("bias"))
+    out = module._tiletune_kernel(x, module._parameters["weight"], bias)
     return module._original.forward(module, x) if out is None else out
 
 
 @torch.library.register_fake("tiletune::linear", lib=LIBRARY)
-def _linear_shape(x: Any, handle: int, n: int) -> Any:
+def _linear_shape(x: Any, bias: Any, handle: int, n: int) -> Any:
     return x.new_empty((*x.shape[:-1], n))
 
 

@@ -10,6 +10,8 @@ from tiletune.torch.layers import original_class
 from tiletune.torch.weights import PackedWeight
 
 _DTYPES = (torch.float32, torch.bfloat16, torch.float16)
+# For inference, these hand their layers' weights to an op of their own.
+_FUSED = (torch.nn.MultiheadAttention, torch.nn.TransformerEncoderLayer)
 
 
 class Weight(NamedTuple):
@@ -36,8 +38,8 @@ def weights_of(model: Any, to_int8: bool) -> list[Weight]:
             if tensor is not None:
                 tensors[id(tensor)], holders[id(tensor)][name] = tensor, module
                 misused |= {id(tensor)} if role != "weight" else set()
-        if isinstance(module, torch.nn.MultiheadAttention):  # reads it, and never calls the layer
-            misused.add(id(module.out_proj.weight))
+        if isinstance(module, _FUSED):
+            misused.update(map(id, module.parameters()))
     misused.update(_overlapping(tensors))
     found: dict[int, Weight] = {}
     for name, module in model.named_modules():

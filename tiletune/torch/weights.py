@@ -29,13 +29,16 @@ class Store:
         _stores[self.number] = self
 
     def write(self, weight: Tensor) -> None:
-        weight, scale = weight.detach(), None
+        weight, scale = weight.plain() if type(weight) is PackedWeight else weight.detach(), None
         if self._is_int8:
             axis = 0 if self.is_transposed else 1
             largest = torch.maximum(weight.amax(axis, True), -weight.amin(axis, True))
             scale = (largest.float() / 127).clamp_min(torch.finfo(torch.float32).tiny)
             weight, scale = (weight / scale).round_().to(torch.int8), scale.flatten()
-        panels = self._kernel.pack(weight.contiguous())
+        weight = weight.contiguous()
+        # One that is mapped from a file may start at any byte.
+        is_aligned = weight.data_ptr() % weight.element_size() == 0
+        panels = self._kernel.pack(weight if is_aligned else weight.clone())
         # One value, so that a call which holds it keeps alive what the addresses point to.
         addresses = panels.values.ctypes.data, *([] if scale is None else [scale.data_ptr()])
         self.packed = addresses, panels, scale
@@ -132,6 +135,10 @@ class PackedWeight(torch.Tensor):
         values = self.plain().numpy(**options)
         values.flags.writeable = False  # It is a copy, so a write would be lost.
         return values
+
+    def share_memory_(self) -> Tensor:
+        """It has no storage to move. A forked process shares the packed copy until it is written."""
+        return self
 
     def tolist(self) -> Any:
         return self.plain().tolist()
