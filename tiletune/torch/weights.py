@@ -137,7 +137,7 @@ class PackedWeight(torch.Tensor):
         return values
 
     def share_memory_(self) -> Tensor:
-        """It has no storage to move. A forked process shares the packed copy until it is written."""
+        """It has no storage to move. A forked process shares the packed copy anyway."""
         return self
 
     def tolist(self) -> Any:
