@@ -53,6 +53,12 @@ def stored_device(given: str) -> Device:
     return devices.find(given, declared=[] if re.fullmatch(r"ascend ?\d\w*", word) else [word])
 
 
+def filing_device(given: str | None) -> Device:
+    """For a command that takes records of any device, while `TILETUNE_DEVICE` may name a GPU."""
+    named = os.environ.get("TILETUNE_DEVICE")
+    return stored_device(named) if named and not given else device(given)
+
+
 def described_device() -> Device | None:
     """The file that `TILETUNE_DEVICE` names, which then stands for its chip in stored records."""
     name = os.environ.get("TILETUNE_DEVICE", "")

@@ -11,7 +11,7 @@ from typing import Annotated, NamedTuple
 
 import typer
 
-from tiletune import environment
+from tiletune import environment, kernels
 from tiletune.cli.model_options import ModelOptions
 from tiletune.errors import InputError, plural, warn
 from tiletune.files import write_text
@@ -94,8 +94,8 @@ class Target(NamedTuple):
     def inputs(self) -> list[object]:
         """What may name a file that the command has read."""
         requests = [request for request, _ in self.placed]
-        kernels = {r.workload.definition: device for r, device in self.placed if r.workload}
-        recipes = filter(None, (kernel.recipe(device) for kernel, device in kernels.items()))
+        used = {r.workload.definition: device for r, device in self.placed if r.workload}
+        recipes = filter(None, (kernel.recipe(device) for kernel, device in used.items()))
         sources = [one.folder / name for one in recipes for name in one.source_names() or ()]
         return [*self.words, *self.flags.values(), *{r.source for r in requests}, *sources]
 
@@ -105,6 +105,10 @@ def read_target(
 ) -> Target:
     requests = read_requests(words, model.for_files(device), environment.own_kernels())
     placed = environment.placed(requests, device)
+    if any(one.workload and one.workload.kernel.startswith(kernels.TRITON) for one in requests):
+        from tiletune.repository.triton_keys import completed
+
+        placed = completed(placed, store_at(db), bool(device or os.environ.get("TILETUNE_DEVICE")))
     refuse_unfit(placed)
     return Target(placed, words, {"device": device, "db": db, **model._asdict()})
 
@@ -185,6 +189,8 @@ def say_how_to_tune(missed: Sequence[Outcome], target: Target) -> None:
         commands = [list(map(shlex.quote, target.words))]
     else:
         commands = [request.arguments() for request in requests]
+    if missed and all(one.label.startswith(kernels.TRITON) for one in requests):
+        commands = [["--misses", "MODULE"]]
     if missed:
         how = {str(outcome.answer.match) for outcome in missed if outcome.answer}
         given = " or ".join(

@@ -54,7 +54,7 @@ def seed_command(
     Example:
       tiletune seed repository.json --device ascend910a
     """
-    chip, store = environment.device(device), common.store_at(db)
+    chip, store = environment.filing_device(device), common.store_at(db)
     spaces = Spaces(environment.own_kernels(), chip)
     path: Any = akg_path and akg_path.value
     contents = seeding.read_seeds(files, Options(chip, spaces, path))
@@ -130,7 +130,7 @@ def export_command(
     store.require()
     for_one = exchange.FORMATS[kind].one_device
     named = environment.stored_device(device) if device else None
-    chip = named or environment.device(None)
+    chip = named or environment.filing_device(None)
     contents = store.contents(chip.name if named or for_one else None)
     others = [name for name in store.devices() if name != chip.name] if named or for_one else []
     if (named or for_one) and not any(contents):

@@ -1,6 +1,8 @@
 """`tiletune tune`."""
 
+import sys
 from collections.abc import Sequence
+from contextlib import redirect_stdout
 from typing import Annotated
 
 import typer
@@ -23,6 +25,7 @@ from tiletune.errors import InputError
 from tiletune.formats.request import Placed
 from tiletune.report.job import JobProgress, print_dry_run, print_job
 from tiletune.repository.interface import Repository
+from tiletune.repository.records import Miss
 from tiletune.repository.spaces import Spaces
 from tiletune.tuner import backlog
 from tiletune.tuner.outcome import Outcome
@@ -58,7 +61,9 @@ def tune_command(
     ] = False,
     misses: Annotated[
         bool,
-        typer.Option("--misses", help="Tune the logged misses. WORKLOADS may name kernel files."),
+        typer.Option(
+            "--misses", help="Tune the logged misses. WORKLOADS may name kernel files or modules."
+        ),
     ] = False,
     stale: Annotated[
         bool,
@@ -101,12 +106,17 @@ def tune_command(
     if job_kind(store, settings) is RemoteJob and (jobs > 1 or cluster or build_jobs):
         raise InputError("a server has its own workers: give that option to tiletune serve")
     words, logged = workloads or [], []
+    launched: dict[int, Outcome] = {}
     are_files = all(word.lower().endswith(".toml") for word in words)
     if misses or (stale and are_files):
         only = environment.stored_device(device) if device else None
-        spaces = Spaces(environment.own_kernels(words), only or environment.described_device())
+        files = [word for word in words if word.lower().endswith(".toml")]
+        spaces = Spaces(environment.own_kernels(files), only or environment.described_device())
         name = only.name if only else None
         logged = store.misses(name) if misses else []
+        if (modules := [word for word in words if word not in files]) and not dry_run:
+            launched = _tune_triton(store, modules, logged, settings)
+            logged = [miss for position, miss in enumerate(logged) if position not in launched]
         placed = backlog.missed(logged, spaces)
         placed += backlog.stale(store, spaces, name, settings) if stale else []
     elif words:
@@ -121,6 +131,7 @@ def tune_command(
         with open_workers(jobs, cluster) as workers:
             outcomes = run_with_progress(store, placed, settings, workers)
         backlog.clear(store, logged, outcomes)
+        outcomes += launched.values()
     if as_json:
         common.print_json([outcome.as_json() for outcome in outcomes])
     elif dry_run:
@@ -139,6 +150,19 @@ def run_with_progress(
     except KeyboardInterrupt:
         common.say(f"interrupted. {job_kind(store, settings).after_interrupt}")
         raise typer.Exit(130) from None
+
+
+def _tune_triton(
+    store: Repository, modules: Sequence[str], logged: Sequence[Miss], settings: Settings
+) -> dict[int, Outcome]:
+    try:
+        from tiletune.triton.later import tune_logged
+    except ImportError as error:
+        raise InputError(
+            f"{modules[0]} is no kernel's .toml, and a module of Triton kernels needs {error.name}"
+        ) from None
+    with redirect_stdout(sys.stderr):  # What the modules print is no part of --json.
+        return tune_logged(store, modules, logged, settings)
 
 
 def _only_stale(store: Repository, placed: Sequence[Placed]) -> list[Placed]:

@@ -1,5 +1,6 @@
 """What every device tells about itself."""
 
+import re
 from dataclasses import dataclass
 from typing import ClassVar, Protocol
 
@@ -28,3 +29,8 @@ class NamedDevice:
     target: ClassVar[str] = "other"
     name: str
     fingerprint: str = ""
+
+
+def gpu_name(reported: str) -> str:
+    """What an accelerator's records are filed under: vLLM's name for it, in lower case."""
+    return re.sub(r"[\s/]+", "_", reported.strip()).lower()

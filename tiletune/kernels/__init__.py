@@ -18,6 +18,9 @@ NAMES = (
 )
 """Each is a folder here whose `kernel` module defines `KERNEL`."""
 
+TRITON = "triton:"
+"""In front of a function's name, as the kernel of the records that its decorator stores."""
+
 
 @cache
 def built_in(name: str) -> Kernel:
@@ -33,6 +36,9 @@ def by_name(name: str, own: Mapping[str, Kernel]) -> Kernel:
     word = name.strip().lower()
     if word in own:
         return own[word]
+    if word.startswith(TRITON):
+        triton: Kernel = import_module(f"{__name__}.triton.kernel").TritonKernel(word)
+        return triton
     if word.replace("-", "_") not in NAMES:
         raise unknown("kernel", name, (*NAMES, *own))
     return built_in(word)

@@ -96,6 +96,8 @@ class Kernel:
     """The targets it runs on, and for `tiletune kernels`: target -> parameter -> what it does."""
     is_own = False
     """Whether a user declared it."""
+    runs_on_any_device = False
+    """Whether it is timed on the client's own accelerator, which is known by its name alone."""
     first_fields: tuple[str, ...] = ()
     """The fields that it had when records were first stored; empty stands for all. Any other is
     left out of a key at its default, so adding one orphans no record. Its default is fixed."""
@@ -106,7 +108,7 @@ class Kernel:
         return ()
 
     def knows_device(self, name: str) -> bool:
-        return name in self.devices
+        return self.runs_on_any_device or name in self.devices
 
     def recipe(self, device: Device) -> Recipe | None:
         """None for a built-in kernel."""

@@ -1,6 +1,6 @@
 """Configs, singly and as columns."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -35,6 +35,16 @@ def config_at(columns: Columns, index: int) -> dict[str, Any]:
 
 def columns_of(*configs: Config) -> dict[str, NDArray[Any]]:
     return {name: np.array([config[name] for config in configs]) for name in configs[0]}
+
+
+def columns_of_any(configs: Sequence[Config], names: Sequence[str]) -> dict[str, NDArray[Any]]:
+    """For values of any type, which NumPy would otherwise turn into text."""
+    columns = {}
+    for name in names:
+        values = [config[name] for config in configs]
+        is_plain = {type(value) for value in values} in ({int}, {float}, {bool})
+        columns[name] = np.array(values, dtype=None if is_plain else object)
+    return columns
 
 
 ConfigKey = tuple[tuple[str, Any], ...]

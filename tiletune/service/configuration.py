@@ -25,7 +25,7 @@ class Configuration(NamedTuple):
     """How this server builds and measures, which no request can say."""
     cluster: str | None
 
-    def device(self, name: str | None) -> Device:
+    def device(self, name: str | None, kernel: Kernel | None = None) -> Device:
         """Never opens a file, so the name may come from anyone."""
         if name is None:
             return next(iter(self.devices.values()))
@@ -35,7 +35,8 @@ class Configuration(NamedTuple):
         try:
             found: Device = devices.built_in(word)
         except InputError:
-            found = self._other_device(word)
+            is_clients = kernel is not None and kernel.runs_on_any_device
+            found = NamedDevice(word) if is_clients else self._other_device(word)
         return self.devices.get(found.name, found)
 
     def stored_name(self, name: str | None) -> str | None:
@@ -80,7 +81,8 @@ def configure(
     cluster: str | None,
 ) -> Configuration:
     declared = _declared_devices(own)
-    found = [devices.find(name, declared) for name in device_names] or [environment.device(None)]
+    found = [devices.find(name, declared) for name in device_names]
+    found = found or [environment.filing_device(None)]
     by_name = {device.name: device for device in found}
     if len(by_name) < len(found):
         raise InputError("two --device options describe the same chip")

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
-from tiletune.errors import InputError, warn
+from tiletune import kernels
+from tiletune.errors import InputError, shown, warn
 from tiletune.formats.alias import Alias
 from tiletune.formats.request import Placed, Request
 from tiletune.repository.interface import Repository
@@ -14,7 +15,15 @@ from tiletune.tuner.settings import Settings
 
 
 def missed(misses: Iterable[Miss], spaces: Spaces) -> list[Placed]:
-    return [(request_of(miss, spaces), spaces.device(miss.subject.device)) for miss in misses]
+    return [(_to_tune(miss, spaces), spaces.device(miss.subject.device)) for miss in misses]
+
+
+def _to_tune(miss: Miss, spaces: Spaces) -> Request:
+    if not miss.subject.kernel.startswith(kernels.TRITON):
+        return request_of(miss, spaces)
+    module = shown((miss.details or {}).get("module", "MODULE"))
+    reason = f"give its module, on the device: tiletune tune --misses {module}"
+    return Request(None, miss.subject.text, skipped=reason)
 
 
 def request_of(miss: Miss, spaces: Spaces) -> Request:

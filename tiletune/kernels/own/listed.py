@@ -1,12 +1,12 @@
 """The space of a kernel whose configs were given one by one."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from tiletune.errors import InputError
-from tiletune.kernels.configs import Columns, Config, config_at, count, key_of, take
+from tiletune.kernels.configs import Columns, Config, columns_of_any, config_at, count, key_of, take
 from tiletune.kernels.limits import Limit, holding
 from tiletune.kernels.own.space import OwnSpace
 
@@ -26,8 +26,7 @@ class ListedSpace(OwnSpace):
         ]
 
     def candidates(self) -> Columns:
-        listed = self.kernel.listed
-        return {name: _column([config[name] for config in listed]) for name in self.parameters}
+        return columns_of_any(self.kernel.listed, self.parameters)
 
     def configs(self) -> Columns:
         candidates = self.candidates()
@@ -43,11 +42,6 @@ class ListedSpace(OwnSpace):
     def completed(self, config: Config) -> Config:
         """The first listed config that agrees with it."""
         return next((dict(c) for c in self.kernel.listed if config.items() <= c.items()), config)
-
-
-def _column(values: Sequence[object]) -> Any:
-    is_plain = {type(value) for value in values} in ({int}, {float}, {bool})
-    return np.array(values, dtype=None if is_plain else object)
 
 
 SPACE = ListedSpace

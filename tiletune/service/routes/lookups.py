@@ -103,8 +103,8 @@ def _question(item: models.Question) -> Question:
 
 def _notice(service: Service, item: models.Question, question: Question, seeded: bool) -> None:
     with suppress(InputError):  # a kernel or device that only the client knows
-        device = service.configuration.device(item.device)
         work = service.configuration.workload(item.kernel, item.workload)
+        device = service.configuration.device(item.device, work.definition)
         space, key = Space.of(work, device), question.akg_key
         if (
             not seeded

@@ -1,0 +1,68 @@
+"""What only Triton-Ascend has. test_ascend.py runs it."""
+
+import pytest
+import torch
+import triton
+import triton.language as tl
+from triton.compiler.errors import MLIRCompilationError
+
+import tiletune
+from tests.triton import kernels
+from tests.triton.kernels import blocks, grid_for
+from tests.triton.stand_in import Driver
+from tiletune.triton import autotune
+
+
+@pytest.fixture
+def npu():
+    return Driver(("npu", "Ascend910B2", 0)).install()
+
+
+def without_compiling(kernel, driver):
+    def run(*args, grid, warmup, **settings):
+        driver.launches += [] if warmup else [settings]
+
+    kernel.run = run
+    return kernel
+
+
+def test_its_arguments_options_and_chip(npu, run):
+    configs = [triton.Config({"BLOCK": 96}, multibuffer=flag) for flag in (None, True, False)]
+    npu.time_ms = lambda launch: 1.0 if launch.get("multibuffer") is False else 2.0
+    kernel = without_compiling(triton.jit(kernels.double), npu)
+    for _ in range(2):
+        npu.timed.clear()
+        tuned = autotune(configs, ["n", "dropped"], {}, None, ["out"])(kernel)
+        tuned[grid_for(100)](torch.ones(100), out := torch.ones(100), 100)
+        assert tuned.best_config is configs[2] and not out.any()
+    assert not npu.timed
+    (row,) = run("list", "--json").rows
+    assert (row["device"], row["workload"]["triton"]) == ("ascend910b2", "3.2.0")
+    usual = {"num_warps": 4, "num_ctas": 1, "num_stages": 2}
+    assert row["config"] == {"BLOCK": 96, **usual, "multibuffer": False}
+
+
+def test_the_tiles_that_it_generates_are_tuned(npu):
+    @triton.jit
+    def copy(x, out, n, BLOCK: tl.constexpr, PART: tl.constexpr):
+        first = tl.program_id(0) * BLOCK
+        for start in range(0, BLOCK, PART):
+            at = first + start + tl.arange(0, PART)
+            tl.store(out + at, tl.load(x + at, mask=at < n), mask=at < n)
+
+    npu.time_ms = lambda launch: 1 / launch["PART"]
+    for is_known in (False, True):
+        npu.timed.clear()
+        decorator = autotune([], ["n"], hints={"enable_ascend_autotune": True})
+        tuned = decorator(without_compiling(copy, npu))
+        tuned[grid_for(2**20)](torch.ones(8), torch.ones(8), 2**20)
+        assert len(tuned.configs) > 2 and bool(npu.timed) != is_known
+        assert npu.launches[-1]["PART"] == max(one.kwargs["PART"] for one in tuned.configs)
+
+
+def test_its_compilers_refusals_rule_configs_out(npu):
+    """Without CANN its last stage fails, after the real front end and the linalg stage."""
+    tuned = autotune(blocks(96, 128), ["n"])(triton.jit(kernels.double))
+    with pytest.warns(tiletune.TiletuneWarning, match="none of its configs can run"):  # noqa: SIM117
+        with pytest.raises(MLIRCompilationError):
+            tuned[grid_for(100)](torch.ones(100), torch.ones(100), 100)
