@@ -87,7 +87,7 @@ class _Model:
         if "intel" in self.device.name:  # whose vdpbf16ps is no faster than its multiply-adds
             per_product = per_product * (1 + 1.5 * self.c["dot"])
         instructions = {"float32": 0, "bfloat16": 1 - self.c["dot"], "float16": 1}.get(
-            w["weight_dtype"], 1.5 if w["dtype"] == "int8" else 2 * self.per_word**1.5
+            w["weight_dtype"], 1.5 if w["dtype"] == "int8" else 4 * self.per_word - 2
         )
         converting = ~self.converted * vectors * instructions * _CONVERTING_INSTRUCTION
         operand_bytes = np.where(self.converted, 4, self.weight_bytes * self.per_word)
@@ -95,12 +95,13 @@ class _Model:
         held_bytes = self.k0 / self.per_word * (bytes_a_step + 4 * rows)
         misses = (self.strips > 1) * _excess(held_bytes, _L1_ROOM_SHARE * self.device.l1_bytes)
         loading = 0.5 * (rows + vectors) + 0.5 * misses * bytes_a_step * _L2_BYTE
-        busy = np.maximum(np.maximum(per_product * rows * vectors, _FMA_LATENCY), loading)
+        issuing = per_product * rows * vectors + converting * np.where(rows > 2, 0.3, 1)
+        busy = np.maximum(np.maximum(issuing, _FMA_LATENCY), loading)
         # A long side of the tile passes through one register, and the shorter one stays.
         used = np.ceil(rows) * vectors + np.minimum(np.ceil(rows), vectors) + 1
         spare = self.space.spare_registers * (is_paired | ~self.converted) + (vectors > rows)
         spills = np.where(used + spare > self.device.registers, _SPILL_FACTOR, 1)
-        return (busy + 0.05 * loading + converting * np.where(rows > 2, 0.3, 1)) * spills
+        return (busy + 0.05 * loading) * spills
 
     def weights(self) -> tuple[Any, Any]:
         """Bringing them in: what overlaps the arithmetic, and what does not."""
