@@ -41,7 +41,8 @@ def devices_command(
         columns = ["cube", "vector", "MHz", "L0C KiB", "L1 KiB", "UB KiB", "L2 MiB"]
         if chips:
             print_table(["device", *columns], map(_chip_row, chips), ",".join(columns))
-        print(wrapped(f"cpu: this machine, whose records go under {found[-1].name}", rest="  "))
+        which = "this machine" if getattr(found[-1], "is_host", True) else "another machine"
+        print(wrapped(f"cpu: {which}, whose records go under {found[-1].name}", rest="  "))
 
 
 def _chip_row(chip: AscendChip) -> list[object]:
