@@ -26,6 +26,8 @@ def database(given: Location | None) -> str:
 def device(given: Location | None, kernel: Kernel | None = None) -> Device:
     """The one given, else `TILETUNE_DEVICE`, else the usual one for the kernel."""
     name = os.fspath(given or os.environ.get("TILETUNE_DEVICE") or _usual_device(kernel))
+    if name in devices.built_in_names():
+        return devices.built_in(name)
     if name[-5:].lower().endswith((".toml", ".ini")):
         return _device_file(name, _version(name))
     word = name.strip().lower()

@@ -1,5 +1,6 @@
 """The command line: each command parses, calls the library, and renders."""
 
+import gc
 import os
 import sys
 import warnings
@@ -57,8 +58,13 @@ def main() -> None:
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     # Loading only the command that was asked for saves a third of a query's start-up.
     asked = [word for word in sys.argv[1:2] if word in COMMANDS]
+    # And a tenth goes to collecting garbage among the imports, now and at the exit.
+    gc.disable()
+    app = make_app(asked or COMMANDS)
+    gc.freeze()
+    gc.enable()
     try:
-        _run(make_app(asked or COMMANDS))
+        _run(app)
     except TiletuneError as error:
         _say(f"error: {error}")
         sys.exit(1 if isinstance(error, TuningError | MissError) else 2)

@@ -1,7 +1,8 @@
 """Named limits. Each is written once, and works on one config or on columns of them."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Literal, NamedTuple
+from dataclasses import dataclass
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +12,8 @@ from tiletune.errors import shown
 from tiletune.kernels.configs import Columns, Config, count
 
 
-class Limit(NamedTuple):
+@dataclass(slots=True)  # A lookup makes a dozen, and a named tuple costs twice as much.
+class Limit:
     """`Limit("L0C", "4*m0*n0", 4 * m0 * n0, "<=", 131072, "bytes")`.
 
     `explain` shows a limit in bytes as a buffer's use against its capacity.
@@ -69,7 +71,7 @@ def form_fault(
     config: Config, parameters: Sequence[str], listed: Mapping[str, Sequence[Any]]
 ) -> str | None:
     """Guards the arithmetic of limits against values of the wrong name, type or scale."""
-    if config.keys() != set(parameters):
+    if tuple(config) != parameters and config.keys() != set(parameters):
         return f"parameters: needs {', '.join(parameters)}; got {', '.join(config)}"
     for name, value in config.items():
         if name in listed:

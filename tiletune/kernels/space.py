@@ -125,9 +125,12 @@ class Space(ABC):
 
     def refusal(self, config: Config) -> str | None:
         """Why a config is illegal, with the numbers; None if it is legal."""
-        return limits.form_fault(config, self.parameters, self.values) or next(
-            (limit.refusal() for limit in self.limits(config) if not limit.holds()), None
-        )
+        if fault := limits.form_fault(config, self.parameters, self.values):
+            return fault
+        for limit in self.limits(config):
+            if not limit.holds():
+                return limit.refusal()
+        return None
 
 
 class Breakdown(NamedTuple):

@@ -11,7 +11,7 @@ import numpy as np
 
 from tiletune.devices.ascend.chip import AscendChip
 from tiletune.kernels.base import Workload
-from tiletune.kernels.cube.problem import ACCUMULATOR_BYTES, BLOCK, Product, whole_blocks
+from tiletune.kernels.cube.problem import ACCUMULATOR_BYTES, BLOCK, Product
 from tiletune.kernels.limits import Limit
 from tiletune.kernels.rounding import round_up
 
@@ -28,8 +28,13 @@ class Problem(Product):
         self.k_block = 32 if self.int8 else BLOCK
 
     def tile_limits(self, m0: Any, k0: Any, n0: Any) -> Iterator[Limit]:
-        chip, tile = self.chip, {"m0": m0, "k0": k0, "n0": n0}
-        yield from whole_blocks(tile, m0=BLOCK, k0=self.k_block, n0=BLOCK)
+        chip = self.chip
+        yield Limit("m0 range", "m0", m0, ">=", BLOCK)
+        yield Limit("k0 range", "k0", k0, ">=", self.k_block)
+        yield Limit("n0 range", "n0", n0, ">=", BLOCK)
+        yield Limit("m0 block", "m0", m0, "multiple of", BLOCK)
+        yield Limit("k0 block", "k0", k0, "multiple of", self.k_block)
+        yield Limit("n0 block", "n0", n0, "multiple of", BLOCK)
         yield Limit("L0C", "4*m0*n0", ACCUMULATOR_BYTES * m0 * n0, "<=", chip.l0c_bytes, "bytes")
         used = self.l1_half_bytes(m0, k0, n0)
         yield Limit(L1_LIMIT, self._l1_formula(), used, "<=", chip.l1_bytes // 2, "bytes")
