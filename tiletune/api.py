@@ -163,7 +163,7 @@ def _lookup(
     store: interface.Repository, work: Workload, device: Location | None, exact: bool
 ) -> Answer:
     space, alias = Space.of(work, _device(work, device)), Alias.implied(work)
-    answer = rules.lookup(store.reader(), space, alias, neighbours=not exact)
+    answer = rules.lookup(store.reader([(space, alias)], not exact), space, alias, not exact)
     if answer.match != "exact" and environment.logs_misses():
         from tiletune.querying import log_misses
         from tiletune.tuner.outcome import Outcome

@@ -6,9 +6,12 @@ from tiletune.devices.base import Device
 from tiletune.errors import InputError, RepositoryError, warn
 from tiletune.formats.request import Placed
 from tiletune.repository.interface import Repository, Source
-from tiletune.repository.records import Miss
+from tiletune.repository.records import Miss, Subject
 from tiletune.repository.rules.lookup import lookup
 from tiletune.tuner.outcome import Outcome, open_space
+
+_MISSES_EXPLAINED = 20
+_SIMILAR = 0.7
 
 
 def answer_all(source: Source, placed: Sequence[Placed], exact: bool = False) -> list[Outcome]:
@@ -46,6 +49,34 @@ def with_akg_attrs(source: Source, outcome: Outcome, device: Device) -> Outcome:
 
 def missed(outcomes: Sequence[Outcome]) -> list[Outcome]:
     return [one for one in outcomes if one.answer is not None and one.answer.match != "exact"]
+
+
+def warn_if_absent(store: Repository) -> None:
+    """A mistyped path would otherwise give the default without a word."""
+    try:
+        store.require()
+    except RepositoryError as error:
+        warn(str(error))
+
+
+def warn_of_other_devices(store: Repository, misses: Sequence[Outcome]) -> None:
+    """Names the devices that have what was missed, if they may be the ones that were meant."""
+    reader, others = store.reader(), dict[tuple[str, str], None]()
+    for answer in filter(None, (one.answer for one in misses[:_MISSES_EXPLAINED])):
+        lender = (answer.neighbour or {}).get("device")
+        for record in reader.elsewhere(Subject.of(answer.workload, answer.device)):
+            name = record.subject.device
+            is_meant = answer.workload.definition.is_own or _is_similar(name, answer.device)
+            if is_meant and name != lender:
+                others[answer.device, name] = None
+    for asked, name in others:
+        warn(f"there are records under the device {name}, but not under {asked}. See --device")
+
+
+def _is_similar(a: str, b: str) -> bool:
+    from difflib import SequenceMatcher
+
+    return SequenceMatcher(None, a, b).ratio() >= _SIMILAR
 
 
 def log_misses(store: Repository, outcomes: Sequence[Outcome]) -> None:

@@ -23,7 +23,7 @@ def test_equal_requests_share_a_job_and_a_device_measures_one_at_a_time(server, 
     with ThreadPoolExecutor(4) as threads:
         (first,) = set(threads.map(server.submit, [bench.work(2)] * 4))
     respelt = {"kernel": "TOY", "workload": {"N": "2", "label": "a b"}}
-    assert server.submit(respelt, device="910B2", seed=0) == first
+    assert server.submit(respelt, device="CPU", seed=0) == first
     second = server.submit(bench.work(3))
     until(lambda: bench.trials(2))
     assert server.ended(server.submit(matmul(33)))["results"] == [

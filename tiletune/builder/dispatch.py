@@ -8,14 +8,15 @@ from itertools import groupby, pairwise
 from typing import Any, NamedTuple
 
 from tiletune.builder.order import Order
-from tiletune.builder.segments import Segment, segments
+from tiletune.builder.segments import FailingAt, Segment, segments
 from tiletune.errors import InputError, warn
 from tiletune.kernels.base import Workload
-from tiletune.kernels.configs import Config, key_of
+from tiletune.kernels.configs import Config, ConfigKey, key_of
 from tiletune.kernels.space import Space
 from tiletune.repository.answer import Answer, space_of
 from tiletune.repository.interface import Source
 from tiletune.repository.records import Subject
+from tiletune.repository.rules.lookup import failing_here
 
 MOST_SIZES = 65_536
 """With those between the steps. Each is checked against the limits."""
@@ -85,10 +86,16 @@ def dispatch_table(
     """`by_size` holds the answers at the steps, in rising order. With `is_convex`, a config that
     is legal at two sizes is so at all between them, which spares checking each."""
     reader, steps = source.reader(), list(by_size)
-    found = segments(
-        by_size, max_loss, lambda one: reader.runs(Subject.of(one.workload, one.device))
-    )
-    is_checked = is_convex or steps[-1] - steps[0] < MOST_SIZES
+    first, is_short = by_size[steps[0]], steps[-1] - steps[0] < MOST_SIZES
+    doubted = set(reader.doubted(first.device, first.workload.kernel))
+
+    def failing_at(space: Space) -> Collection[ConfigKey]:
+        subject = Subject.of(space.workload, first.device)
+        return failing_here(reader, space, subject) if subject.workload in doubted else ()
+
+    found = segments(by_size, max_loss, reader, failing_at)
+    is_convex = is_convex and not (doubted and is_short)  # A config may fail at any one size.
+    is_checked = is_convex or is_short
     sizes: Sequence[int] = range(steps[0], steps[-1] + 1) if is_checked else steps
     space_at: _SpaceAt = partial(_space_at, steps, by_size)
     if is_convex:
@@ -96,7 +103,7 @@ def dispatch_table(
         sizes = _bisected(steps, found, space_at)
     served = {
         size: (config, space.plan(config))
-        for size, space, config in _served(sizes, by_size, found, space_at)
+        for size, space, config in _served(sizes, by_size, found, space_at, failing_at)
     }
     unserved = [] if is_checked else _beyond_checking(label, by_size)
     if is_checked:
@@ -113,9 +120,14 @@ def dispatch_table(
 
 
 def _served(
-    sizes: Sequence[int], steps: Collection[int], found: Sequence[Segment], space_at: _SpaceAt
+    sizes: Sequence[int],
+    steps: Collection[int],
+    found: Sequence[Segment],
+    space_at: _SpaceAt,
+    failing_at: FailingAt = lambda space: (),
 ) -> Iterator[tuple[int, Space, Config]]:
-    """A size between two steps takes the config of the next if that is legal, else another."""
+    """A size between two steps takes the config of the next, unless that is illegal or has failed
+    there."""
     lasts = [segment.last for segment in found]
     spares = list({key_of(segment.config): segment.config for segment in found}.values())
     previous: list[Config] = []
@@ -127,9 +139,11 @@ def _served(
         with suppress(InputError):  # There is no such workload, or no config fits it.
             space = space_at(size)
             legal = (one for one in (wish, *previous, *spares) if space.refusal(one) is None)
-            config = next(legal, None) or space.default()
-            previous = previous if config is wish else [config]
-            yield size, space, config
+            failing = failing_at(space)
+            config = next((one for one in legal if key_of(one) not in failing), None)
+            if key_of(config := config or space.default()) not in failing:
+                previous = previous if config is wish else [config]
+                yield size, space, config
 
 
 def _bisected(steps: Sequence[int], found: Sequence[Segment], space_at: _SpaceAt) -> list[int]:

@@ -2,7 +2,8 @@
 
 import statistics
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
 from itertools import groupby
 from typing import NamedTuple
 
@@ -20,11 +21,13 @@ from tiletune.kernels.configs import (
     take,
 )
 from tiletune.kernels.limits import holding
+from tiletune.kernels.space import Space
 from tiletune.repository.answer import Answer, record_of, space_of
-from tiletune.repository.records import Run
-from tiletune.repository.rules.failures import failing, sort_out
+from tiletune.repository.interface import Reader
+from tiletune.repository.rules.failures import sort_out
 
-RunsOf = Callable[[Answer], Sequence[Run]]
+FailingAt = Callable[[Space], Collection[ConfigKey]]
+_Losses = Callable[[Answer, Columns], Times]
 
 
 class Segment(NamedTuple):
@@ -36,26 +39,29 @@ class Segment(NamedTuple):
     None between the steps of a range, where the best is unknown."""
 
 
-def segments(by_size: Mapping[int, Answer], max_loss: float, runs_of: RunsOf) -> list[Segment]:
+def segments(
+    by_size: Mapping[int, Answer], max_loss: float, reader: Reader, failing_at: FailingAt
+) -> list[Segment]:
     """Each runs on for as long as any config still serves all of it, which gives the fewest that
     the range's own configs allow. Nothing is searched."""
     # A size can change the parameters, as where an axis of 1 has no loop.
     alike = groupby(by_size.items(), lambda pair: space_of(pair[1]).parameters)
-    return [segment for _, run in alike for segment in _segments(dict(run), max_loss, runs_of)]
+    losses_of = partial(_losses, reader, failing_at)
+    return [segment for _, run in alike for segment in _segments(dict(run), max_loss, losses_of)]
 
 
-def _segments(by_size: Mapping[int, Answer], max_loss: float, runs_of: RunsOf) -> list[Segment]:
+def _segments(by_size: Mapping[int, Answer], max_loss: float, losses_of: _Losses) -> list[Segment]:
     sizes, answers = list(by_size), list(by_size.values())
     pool = _pool(answers)
     found = []
     rows, worst, first = np.arange(0), np.zeros(0), 0
     for position, answer in enumerate(answers):
-        losses = np.maximum(worst, _losses(answer, take(pool, rows), runs_of))
+        losses = np.maximum(worst, losses_of(answer, take(pool, rows)))
         if not (losses <= max_loss).any():
             if position:
                 found.append(_segment(sizes[first], sizes[position - 1], pool, rows, worst))
             rows, first = np.arange(count(pool)), position
-            losses = _losses(answer, pool, runs_of)
+            losses = losses_of(answer, pool)
         rows, worst = rows[losses <= max_loss], losses[losses <= max_loss]
     return [*found, _segment(sizes[first], sizes[-1], pool, rows, worst)]
 
@@ -65,33 +71,33 @@ def _segment(first: int, last: int, pool: Columns, rows: np.ndarray, worst: Time
     return Segment(first, last, config_at(pool, int(rows[best])), max(0.0, float(worst[best])))
 
 
-def _losses(answer: Answer, configs: Columns, runs_of: RunsOf) -> Times:
-    """Infinite where a config is illegal, or where nothing shows how it would do."""
+def _losses(reader: Reader, failing_at: FailingAt, answer: Answer, configs: Columns) -> Times:
+    """Infinite where a config is illegal or has failed, or where nothing shows how it would do."""
     space = space_of(answer)
     losses = np.full(count(configs), np.inf)
     if not len(losses):
         return losses
     legal = np.flatnonzero(holding(space.limits, configs))
     if answer.evidence == "measured" and not answer.pinned:
-        losses[legal] = _measured_losses(answer, take(configs, legal), runs_of(answer))
+        losses[legal] = _measured_losses(answer, take(configs, legal), reader)
     elif space.model is not None and not answer.pinned:
         both = {n: np.append(column[legal], answer.config[n]) for n, column in configs.items()}
         times = space.model.predict(both)
         losses[legal] = times[:-1] / times[-1] - 1
+    if failing := failing_at(space):
+        losses[[key_of(config_at(configs, row)) in failing for row in range(len(losses))]] = np.inf
     losses[np.logical_and.reduce([configs[n] == v for n, v in answer.config.items()])] = 0
     return losses
 
 
-def _measured_losses(answer: Answer, configs: Columns, runs: Sequence[Run]) -> list[float]:
+def _measured_losses(answer: Answer, configs: Columns, reader: Reader) -> list[float]:
     """A prediction never displaces a measurement: only configs tried at this size count."""
     space, record = space_of(answer), record_of(answer)
     samples: dict[ConfigKey, list[float]] = defaultdict(list)
-    for run in runs:
+    for run in reader.runs(record.subject) if record else ():
         if record and record.belongs_with(run):
             for trial in sort_out(run.trials).trials:
                 samples[key_of(space.completed(trial.config))].append(trial.time_us or np.inf)
-    for key in failing(runs):
-        samples.pop(key, None)
     tried = (samples.get(key_of(config_at(configs, row))) for row in range(count(configs)))
     best_us = answer.time_us or np.nan
     return [statistics.median(times) / best_us - 1 if times else np.inf for times in tried]

@@ -8,14 +8,11 @@ from tiletune.errors import RepositoryError, plural, warn
 from tiletune.formats.request import Placed
 from tiletune.repository import stand_in
 from tiletune.repository.interface import Repository, Source
-from tiletune.repository.records import Subject
 from tiletune.tuner.outcome import Outcome
 
 T = TypeVar("T")
 
 _STALE_NAMED = 5
-_MISSES_EXPLAINED = 20
-_SIMILAR = 0.7
 
 
 class Wishes(NamedTuple):
@@ -41,7 +38,8 @@ def serve(
         outcomes = querying.answer_all(store, placed, wishes.exact)
         _warn_of_stale(outcomes)
         if missed := querying.missed(outcomes):
-            _explain_misses(store, missed)
+            querying.warn_if_absent(store)
+            querying.warn_of_other_devices(store, missed)
             if wishes.log_misses or environment.logs_misses():
                 querying.log_misses(store, missed)
         return use(store, outcomes)
@@ -62,28 +60,3 @@ def _warn_of_stale(outcomes: Sequence[Outcome]) -> None:
         warn(f"{request.label}: its record is stale ({parts} changed). See tiletune tune --stale")
     if len(stale) > _STALE_NAMED:
         warn(f"and {plural(len(stale) - _STALE_NAMED, 'more record is', 'more records are')} stale")
-
-
-def _explain_misses(store: Repository, missed: Sequence[Outcome]) -> None:
-    """A mistyped path or device would otherwise give the default without a word."""
-    try:
-        store.require()
-    except RepositoryError as error:
-        warn(str(error))
-        return
-    reader, others = store.reader(), dict[tuple[str, str], None]()
-    for answer in filter(None, (one.answer for one in missed[:_MISSES_EXPLAINED])):
-        lender = (answer.neighbour or {}).get("device")
-        for record in reader.elsewhere(Subject.of(answer.workload, answer.device)):
-            name = record.subject.device
-            is_meant = answer.workload.definition.is_own or _is_similar(name, answer.device)
-            if is_meant and name != lender:
-                others[answer.device, name] = None
-    for asked, name in others:
-        warn(f"there are records under the device {name}, but not under {asked}. See --device")
-
-
-def _is_similar(a: str, b: str) -> bool:
-    from difflib import SequenceMatcher
-
-    return SequenceMatcher(None, a, b).ratio() >= _SIMILAR

@@ -44,6 +44,8 @@ def check_command(
     settings = Settings(measure=measure, build=build, timeout_s=timeout) if remeasure else None
     target, store = common.read_target(workloads, device, db, model), common.store_at(db)
     found, reader = querying.answer_all(store, target.placed, exact=True), store.reader()
+    querying.warn_if_absent(store)
+    querying.warn_of_other_devices(store, querying.missed(found))
     outcomes = [checked(reader, outcome, settings) for outcome in found]
     passed = [outcome for outcome in outcomes if outcome.answer and outcome.status != "failed"]
     if as_json:

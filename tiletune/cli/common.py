@@ -17,6 +17,7 @@ from tiletune.errors import InputError, plural, warn
 from tiletune.files import write_text
 from tiletune.formats.arguments import read_requests
 from tiletune.formats.request import Placed
+from tiletune.kernels.recipe import Recipe
 from tiletune.report.text import printable, wrapped
 from tiletune.repository import is_database, open_repository
 from tiletune.repository.interface import Repository
@@ -96,8 +97,16 @@ class Target(NamedTuple):
         requests = [request for request, _ in self.placed]
         used = {r.workload.definition: device for r, device in self.placed if r.workload}
         recipes = filter(None, (kernel.recipe(device) for kernel, device in used.items()))
-        sources = [one.folder / name for one in recipes for name in one.source_names() or ()]
+        sources = [path for recipe in recipes for path in _files_of(recipe)]
         return [*self.words, *self.flags.values(), *{r.source for r in requests}, *sources]
+
+
+def _files_of(recipe: Recipe) -> list[Path]:
+    from tiletune.tuner.named_files import named_files
+
+    commands = (named_files(one or (), recipe.folder) for one in (recipe.measure, recipe.build))
+    sources = (name for names in recipe.source_files().values() for name in names)
+    return [*(recipe.folder / n for n in sources), *(p for one in commands for p in one.values())]
 
 
 def read_target(

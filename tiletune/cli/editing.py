@@ -1,18 +1,24 @@
 """`tiletune forget` and `tiletune pin`."""
 
+import os
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from tiletune import environment, querying
+from tiletune import environment, kernels, querying
 from tiletune.cli import common
 from tiletune.cli.common import ConfigText, Db, DeviceName, MaybeWorkloads, Workloads
 from tiletune.cli.model_options import ModelOptions, with_model_options
-from tiletune.errors import InputError, plural
+from tiletune.errors import InputError, TuningError, plural
 from tiletune.files import blamed_on
+from tiletune.formats.arguments import read_filter
 from tiletune.report.text import outcome_block
 from tiletune.repository.answer import space_of
 from tiletune.repository.filing import pin_record, refile
+from tiletune.repository.interface import Repository
+from tiletune.repository.listing import Selection
 from tiletune.repository.records import Contents, KeyLink, Subject
 from tiletune.repository.rules.lookup import held_for, subjects
 from tiletune.repository.spaces import Spaces
@@ -37,10 +43,11 @@ def forget_command(
     """
     if not workloads and not seeded:
         raise InputError("name the workloads to forget, or give --seeded")
-    placed, store = (
-        common.read_target(workloads or (), device, db, model).placed,
-        common.store_at(db),
-    )
+    store = common.store_at(db)
+    if workloads and not seeded and _is_known_by_name_alone(workloads[0], store):
+        _forget_by_name(workloads, device, store)
+        return
+    placed = common.read_target(workloads or (), device, db, model).placed
     store.require()
     chips = ", ".join(dict.fromkeys(chip.name for _, chip in placed))
     if seeded:
@@ -56,6 +63,30 @@ def forget_command(
         if count < max(len(named), 1):
             common.say(f"error: {plural(max(len(named) - count, 1), 'workload')} had no record")
             raise typer.Exit(1)
+
+
+def _is_known_by_name_alone(word: str, store: Repository) -> bool:
+    """As a kernel that was declared in Python is."""
+    name = word.strip().lower()
+    is_known = name in (*kernels.NAMES, *environment.own_kernels())
+    if is_known or name.startswith(kernels.TRITON) or Path(word).exists():
+        return False
+    return bool(store.reader().field_sets(name))
+
+
+def _forget_by_name(words: Sequence[str], device: str | None, store: Repository) -> None:
+    """Its defaults are unknown, so every field has to be given."""
+    name, given = read_filter(words, {})
+    chip = environment.stored_device(device or os.environ.get("TILETUNE_DEVICE") or "cpu")
+    selection, contents = Selection(str(name), given), store.contents(chip.name)
+    stored = {one.subject for one in contents.records} | {one.subject for one in contents.runs}
+    alike = sorted(one for one in stored if selection.admits_subject(one, Spaces({})))
+    if missing := sorted({field for one in alike for field in one.fields} - given.keys()):
+        raise InputError(f"{name}: missing {', '.join(missing)}. Give each as field=value")
+    count = store.writer().forget(alike)
+    print(f"Forgot {plural(count, 'record')} for {chip.name}")
+    if not count:
+        raise TuningError("no record has these fields. See tiletune list, and --device")
 
 
 @with_model_options

@@ -10,11 +10,11 @@ import typer
 from tiletune import environment, exchange
 from tiletune.cli import common
 from tiletune.cli.common import Db, DeviceName
-from tiletune.errors import InputError, RepositoryError, plural, warn
+from tiletune.errors import InputError, plural, warn
 from tiletune.exchange import seeding
 from tiletune.exchange.base import Options, Written
 from tiletune.report.text import wrapped
-from tiletune.repository.interface import Merged, Offer, Repository
+from tiletune.repository.interface import Merged, Offer
 from tiletune.repository.records import Contents
 from tiletune.repository.rules.failures import without_trials
 from tiletune.repository.spaces import Spaces
@@ -60,20 +60,14 @@ def seed_command(
     contents = seeding.read_seeds(files, Options(chip, spaces, path))
     terms: Offer = "replace" if replace else "merge"
     with tempfile.TemporaryDirectory() as scratch:
-        if dry_run and not _exists(store):
-            store = Store(Path(scratch, "empty.db"))
+        if dry_run and type(store) is Store:  # which may be old, read-only or not there yet
+            original, store = Store(store.db.path, migrates=False), Store(Path(scratch, "copy.db"))
+            original.db.copy_to(store.db.path)
         merged = store.writer().offer(contents, spaces, terms, dry_run)
     seeding.warn_of_illegal(contents.records, spaces)
     _print_merged(merged, contents, chip.name)
     if dry_run:
         print("This was a dry run: nothing was stored.")
-
-
-def _exists(store: Repository) -> bool:
-    try:
-        return not isinstance(store, Store) or store.db.exists()
-    except RepositoryError:
-        return True  # Seeding will name the cause.
 
 
 def _print_merged(merged: Merged, contents: Contents, device: str) -> None:
@@ -133,7 +127,7 @@ def export_command(
     chip = named or environment.filing_device(None)
     contents = store.contents(chip.name if named or for_one else None)
     others = [name for name in store.devices() if name != chip.name] if named or for_one else []
-    if (named or for_one) and not any(contents):
+    if (named or for_one) and not (contents.records or contents.seeded or contents.runs):
         lack = (
             f"nothing is stored for {chip.name}. The repository has: {', '.join(others) or 'none'}"
         )

@@ -31,5 +31,6 @@ def query_command(
         common.print_json([outcome.as_json() for outcome in outcomes])
     else:
         print("\n\n".join(map(outcome_block, outcomes)), flush=True)
+    querying.warn_of_other_devices(store, querying.missed(outcomes))
     common.say_how_to_tune(querying.missed(outcomes), target)
     common.finish(outcomes)

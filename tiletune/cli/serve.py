@@ -10,7 +10,7 @@ from tiletune import environment
 from tiletune.cli import common
 from tiletune.cli.common import Build, BuildJobs, Cluster
 from tiletune.errors import InputError, missing_extra
-from tiletune.repository import is_url
+from tiletune.repository import is_export, is_url, refuse_address
 
 
 def serve_command(
@@ -65,6 +65,9 @@ def serve_command(
     location = environment.database(db)
     if is_url(location):
         raise InputError("serve needs a database file, not a URL. Name one with --db")
+    if is_export(location):
+        raise InputError(f"serve needs a database file, not an export. Seed one from {location}")
+    refuse_address(location)
     try:
         from tiletune.service.server import serve
     except ImportError:

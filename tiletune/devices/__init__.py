@@ -1,6 +1,6 @@
 """Finding a device by name or file."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
@@ -53,10 +53,12 @@ def _cpu(name: str) -> Device | None:
     return from_name(name)
 
 
-@lru_cache(maxsize=64)
-def siblings(device: Device) -> tuple[str, ...]:
-    """The built-in chips that differ from this one in name alone."""
-    if not isinstance(device, AscendChip):
-        return ()
-    others = (name for name in built_in_names() if name != device.name)
-    return tuple(name for name in others if replace(device, name=name) == built_in(name))
+def siblings(device: Device, names: Iterable[str]) -> list[str]:
+    """Those of the names that are built-in chips, and differ from this one in name alone."""
+    return [name for name in names if name != device.name and _is_like(device, name)]
+
+
+@lru_cache(maxsize=256)
+def _is_like(device: Device, name: str) -> bool:
+    is_chip = isinstance(device, AscendChip) and name in built_in_names()
+    return is_chip and replace(built_in(name), name=device.name) == device

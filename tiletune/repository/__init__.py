@@ -10,6 +10,7 @@ from tiletune.repository.sqlite.connection import LOCK_WAIT_S
 from tiletune.repository.sqlite.store import Store
 
 _ADDRESS = re.compile(r"(?:(https?):/*)?([\w.-]+|\[[0-9a-f:]+\])(:\d{1,5})?/?", re.IGNORECASE)
+_HOST = re.compile(r"localhost|\d+\.\d+\.\d+\.\d+")
 
 
 def open_repository(
@@ -21,7 +22,7 @@ def open_repository(
         from tiletune.repository.http.server import Server
 
         return Server(location, for_build, wait_s)
-    _refuse_address(location)
+    refuse_address(location)
     if is_export(location):
         from tiletune.repository.sqlite.export_file import ExportFile
 
@@ -64,10 +65,14 @@ def is_database(path: Path) -> bool:
         return False  # reading it will name the cause
 
 
-def _refuse_address(location: str) -> None:
+def refuse_address(location: str) -> None:
     found = _ADDRESS.fullmatch(location)
-    if found and (found[1] or found[3]) and not Path(location).exists():
-        url = f"{found[1] or 'http'}://{found[2]}{found[3] or ''}"
+    if (
+        found
+        and (found[1] or found[3] or _HOST.fullmatch(found[2]))
+        and not Path(location).exists()
+    ):
+        url = f"{found[1] or 'http'}://{found[2]}{found[3] or ('' if found[1] else ':8410')}"
         raise InputError(
             f"the repository {shown(location)} looks like a server's address. Write it as {url}"
         )

@@ -15,7 +15,10 @@ from tiletune.repository.interface import Asked, Held, Nearby, Reader
 from tiletune.repository.records import Contents, Record, Run, Subject, Trial
 from tiletune.repository.rules.sizes import sizes_of
 
-Part = Literal["record", "nearby", "elsewhere", "akg", "runs", "related", "fields"]
+Part = Literal[
+    "asked", "held", "nearby", "elsewhere", "akg", "runs", "related", "fields", "doubted", "devices"
+]
+"""A method of `Reader`. `asked` is `held` for the workload of a lookup, which may be a miss."""
 BATCH = 250
 """Questions in one request."""
 
@@ -32,6 +35,9 @@ class Question(NamedTuple):
     size_fields: tuple[str, ...] = ()
 
 
+_DEVICES = Question("devices", Subject("", "", "{}"))
+
+
 class Excerpt(NamedTuple):
     contents: Contents = Contents()
     seeded: bool = False
@@ -39,6 +45,8 @@ class Excerpt(NamedTuple):
     trial_times: Sequence[_Times | None] = ()
     """Of each nearby record."""
     field_sets: Sequence[list[str]] = ()
+    names: Sequence[str] = ()
+    """Of devices, or the keys of workloads."""
 
     def as_json(self) -> dict[str, Any]:
         lists = {name: value for name, value in mapping.to_json(self.contents).items() if value}
@@ -56,7 +64,7 @@ class Excerpt(NamedTuple):
 def excerpt(reader: Reader, question: Question) -> Excerpt:
     """The server's side."""
     part, subject, key, size_fields = question
-    if part == "record":
+    if part in ("asked", "held"):
         record, seeded, doubted = reader.held(subject, key)
         return Excerpt(Contents([record] if record else []), seeded, doubted)
     if part == "nearby":
@@ -71,6 +79,10 @@ def excerpt(reader: Reader, question: Question) -> Excerpt:
         return Excerpt(Contents(runs=reader.related_runs(subject, size_fields)))
     if part == "fields":
         return Excerpt(field_sets=reader.field_sets(subject.kernel))
+    if part == "doubted":
+        return Excerpt(names=reader.doubted(subject.device, subject.kernel))
+    if part == "devices":
+        return Excerpt(names=reader.devices())
     return Excerpt(reader.under_key(subject.device, key) if key else Contents())
 
 
@@ -88,7 +100,9 @@ class ExcerptReader:
         self._fetch_ahead(asked, neighbours)
 
     def held(self, subject: Subject, key: Key | None = None) -> Held:
-        found = self._ask(Question("record", subject, key))
+        found = self._known.get(Question("asked", subject, key)) or self._ask(
+            Question("held", subject, key)
+        )
         records = {record.subject: record for record in found.contents.records}
         return Held(records.get(subject), found.seeded, found.doubted)
 
@@ -118,30 +132,33 @@ class ExcerptReader:
     def field_sets(self, kernel: str) -> list[list[str]]:
         return list(self._ask(Question("fields", Subject("", kernel, "{}"))).field_sets)
 
+    def doubted(self, device: str, kernel: str) -> list[str]:
+        return list(self._ask(Question("doubted", Subject(device, kernel, "{}"))).names)
+
+    def devices(self) -> list[str]:
+        return list(self._ask(_DEVICES).names)
+
     def _fetch_ahead(self, asked: Asked, neighbours: bool) -> None:
         """What the lookups are likely to ask, in three round trips a batch."""
         spaces = {
-            Question(
-                "record", Subject.of(space.workload, space.device.name), alias and alias.key
-            ): space
-            for space, alias in asked
+            Question("asked", Subject.of(one.workload, one.device.name), alias and alias.key): one
+            for one, alias in asked
         }
-        self._fetch_all(spaces)
+        self._fetch_all([*spaces, _DEVICES] if spaces and neighbours else spaces)
         further = []
         for (_, subject, key, _), space in spaces.items():
             held = self.held(subject, key)
             if held.seeded and key:
                 further.append(_key_question(subject.device, key))
             if neighbours and held.record is None:
-                siblings = [
-                    subject._replace(device=name) for name in devices.siblings(space.device)
-                ]
+                names = devices.siblings(space.device, self.devices())
+                siblings = [subject._replace(device=name) for name in names]
                 sizes = space.workload.size_fields
-                further += [Question("record", one) for one in siblings]
+                further += [Question("held", one) for one in siblings]
                 further += [Question("nearby", one, None, sizes) for one in (subject, *siblings)]
         self._fetch_all(further)
         lenders = (one for asked in further for one in self._known[asked].contents.records)
-        self._fetch_all(Question("record", one.subject) for one in lenders)
+        self._fetch_all(Question("held", one.subject) for one in lenders)
 
     def _ask(self, question: Question) -> Excerpt:
         self._fetch_all([question])

@@ -3,13 +3,13 @@
 from tiletune.errors import InputError
 from tiletune.formats.alias import Alias
 from tiletune.kernels.config_text import parse_config
-from tiletune.kernels.configs import Config
+from tiletune.kernels.configs import Config, key_of
 from tiletune.kernels.space import Space
 from tiletune.repository.answer import predicted_pair
 from tiletune.repository.interface import Reader, Repository
 from tiletune.repository.records import Contents, Provenance, Record, Subject
 from tiletune.repository.rules import staleness
-from tiletune.repository.rules.lookup import held_for, lookup, subjects
+from tiletune.repository.rules.lookup import failing_here, held_for, lookup, subjects
 from tiletune.repository.spaces import Spaces
 
 
@@ -32,10 +32,16 @@ def pin_record(reader: Reader, space: Space, alias: Alias | None, text: str | No
     config = current.config if text is None else parse_config(space, text)
     if refusal := space.refusal(config):
         raise InputError(f"the config is illegal on {space.device.name}: {refusal}")
+    subject, held = held_for(reader, space, alias)
+    if held.doubted and (failure := failing_here(reader, space, subject).get(key_of(config))):
+        raise InputError(
+            f"the config failed its latest trial, so it would not be served: {failure}. "
+            "Tune the workload again, or forget its trials"
+        )
     pin, here = predicted_record(space, config), Provenance.here()
     if pin.time_us is None or (current.evidence == "imported" and current.config == config):
         pin = pin._replace(evidence="imported")
-    stored = held_for(reader, space, alias)[1].record
+    stored = held.record
     for known in filter(None, (stored and stored.covers, stored)):
         is_outdated = known.evidence == "predicted" and staleness.changed(known, space)
         if space.completed(known.config) == config and not is_outdated:

@@ -21,6 +21,9 @@ _LAST_FIELDS = {
     "VectorTiming": "warm_share",
     "MixedTiming": "warm_share",
 }
+# What the defaults were that have been fitted anew. The models that read them have a new version,
+# and the predictions of all others are as good as they were.
+_OLD_DEFAULTS = {("MixedTiming", "task_us"): 2.5, ("MixedTiming", "burst_bytes"): 138.0}
 
 
 @lru_cache(maxsize=256)
@@ -53,9 +56,14 @@ def _fingerprint(device: Device) -> str:
 
 def _text(table: Any, *more: str) -> str:
     kind = type(table).__name__
-    names = [field.name for field in dataclasses.fields(table)]
-    known = names[: names.index(_LAST_FIELDS[kind]) + 1]
-    return f"{kind}({', '.join([*(f'{n}={getattr(table, n)!r}' for n in known), *more])})"
+    known = []
+    for field in dataclasses.fields(table):
+        if (value := getattr(table, field.name)) == field.default:
+            value = _OLD_DEFAULTS.get((kind, field.name), value)
+        known.append(f"{field.name}={value!r}")
+        if field.name == _LAST_FIELDS[kind]:
+            break
+    return f"{kind}({', '.join([*known, *more])})"
 
 
 def _recipe_digest(recipe: Recipe) -> str | None:

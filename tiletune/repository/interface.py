@@ -67,6 +67,12 @@ class Reader(Protocol):
     def field_sets(self, kernel: str) -> list[list[str]]:
         """Each set of fields that a user's kernel has been stored with."""
 
+    def doubted(self, device: str, kernel: str) -> list[str]:
+        """The keys of the workloads on which a trial has failed at some time."""
+
+    def devices(self) -> list[str]:
+        """Those with records or seeded entries."""
+
 
 class Source(Protocol):
     def reader(self, asked: Asked = (), neighbours: bool = True) -> Reader:

@@ -73,13 +73,15 @@ class Selection(NamedTuple):
     """Like `layer`, any part of the name, in any letter case."""
 
     def admits(self, record: Record, spaces: Spaces) -> bool:
-        if self.kernel not in (None, record.subject.kernel):
-            return False
         if self.evidence not in (None, record.evidence) or (self.pinned and not record.pinned):
             return False
         if (self.layer or self.model) and not any(map(self._admits_use, record.uses)):
             return False
-        return not self.fields or self._admits_fields(record.subject, spaces)
+        return self.admits_subject(record.subject, spaces)
+
+    def admits_subject(self, subject: Subject, spaces: Spaces) -> bool:
+        is_of_kernel = self.kernel in (None, subject.kernel)
+        return is_of_kernel and (not self.fields or self._admits_fields(subject, spaces))
 
     def _admits_use(self, use: Use) -> bool:
         asked = (self.layer, use.layer), (self.model, use.model)

@@ -32,28 +32,31 @@ REFERENCE = -2
 Parts = Mapping[str, str]
 """What a result depends on: each part's name, and a digest or version."""
 
-
 MEASURE = "measure"
 """The part that says how a measurement was taken. Those of format 1 lack it."""
 RESUMES = "resumes"
 """The part of a result that went on from trials of format 1."""
 
 
-def _is_date(text: str) -> bool:
+def is_date(text: str) -> bool:
     try:
         return datetime.fromisoformat(text).tzinfo == UTC
     except ValueError:
         return False
 
 
-_Config = Mapping[str, Annotated[Any, Rule("a number, a flag or text", lambda v: _is_scalar(v))]]
-_Count = Annotated[int, Between(REFERENCE, bounds.ELEMENTS)]
-_Time = Annotated[float, Rule("a positive number", lambda time: 0 < time < 1e30)]
-_Date = Annotated[str, Rule("a time in UTC, as 2030-01-31T12:00:00Z", _is_date)]
-
-
-def _is_scalar(value: object) -> bool:
+def is_scalar(value: object) -> bool:
     return abs(value) < 1e300 if isinstance(value, float) else isinstance(value, int | str | None)
+
+
+def is_count(value: int) -> bool:
+    return REFERENCE <= value <= bounds.ELEMENTS
+
+
+_Config = Mapping[str, Annotated[Any, Rule("a number, a flag or text", is_scalar)]]
+Count = Annotated[int, Rule(f"a whole number up to {bounds.ELEMENTS}", is_count)]
+_Time = Annotated[float, Rule("a positive number", lambda time: 0 < time < 1e30)]
+_Date = Annotated[str, Rule("a time in UTC, as 2030-01-31T12:00:00Z", is_date)]
 
 
 def now() -> str:
@@ -109,7 +112,7 @@ class Record(NamedTuple):
     """Of a measurement: the interquartile range of its repeats over their median."""
     pinned: bool = False
     strategy: str | None = None
-    trials: _Count | None = None
+    trials: Count | None = None
     made_with: Parts = {}
     provenance: Provenance | None = None
     """None for a prediction, so that equal input gives equal bytes, and in format 1."""
@@ -147,9 +150,9 @@ class Trial(NamedTuple):
     config: _Config
     time_us: _Time | None
     failure: str | None = None
-    repeat: _Count = 0
+    repeat: Count = 0
     """0 in the search; from 1, a round among the finalists; else `CHECK` or `REFERENCE`."""
-    space_size: _Count = 0
+    space_size: Count = 0
     """How many configs the space held, which shows when it has been widened."""
     date: _Date | None = None
 
@@ -168,7 +171,7 @@ class Miss(NamedTuple):
     subject: Subject
     """With the fields that do not affect tiling too, since an alias may need them."""
     akg_key: Key | None = None
-    times: _Count = 1
+    times: Count = 1
     details: Mapping[str, Any] | None = None
     """What else it takes to tune the workload away from where it was missed."""
 

@@ -1,5 +1,6 @@
 """What a server knows of devices and kernels. A request can only name them."""
 
+import os
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -11,6 +12,7 @@ from tiletune.devices.base import Device, NamedDevice
 from tiletune.errors import InputError, shown, unknown
 from tiletune.kernels.base import Kernel, Workload
 from tiletune.repository.spaces import Spaces
+from tiletune.tuner.named_files import named_files
 from tiletune.tuner.settings import Settings
 
 _PLAIN_WORD = re.compile(r"\w[\w+-]{0,63}", re.ASCII)
@@ -24,11 +26,13 @@ class Configuration(NamedTuple):
     local: Settings
     """How this server builds and measures, which no request can say."""
     cluster: str | None
+    usual: Mapping[str, Device]
+    """By kernel, for the users' own where `serve` names no device: as on a command line."""
 
     def device(self, name: str | None, kernel: Kernel | None = None) -> Device:
         """Never opens a file, so the name may come from anyone."""
         if name is None:
-            return next(iter(self.devices.values()))
+            return (kernel and self.usual.get(kernel.name)) or next(iter(self.devices.values()))
         word = name.strip().lower()
         if word in self.devices:
             return self.devices[word]
@@ -38,6 +42,25 @@ class Configuration(NamedTuple):
             is_clients = kernel is not None and kernel.runs_on_any_device
             found = NamedDevice(word) if is_clients else self._other_device(word)
         return self.devices.get(found.name, found)
+
+    def looked_up(self, name: str | None, kernel: Kernel) -> Device:
+        """A lookup may also name a client's CPU, on which no job could run here."""
+        try:
+            return self.device(name, kernel)
+        except InputError:
+            if name and (found := devices.named(name.strip().lower())).target == "cpu":
+                return found
+            raise
+
+    def named_files(self) -> frozenset[str]:
+        """The parts of `made_with` for the files and programs that this server's commands name."""
+        lines = filter(None, (self.local.measure, self.local.build))
+        commands: list[tuple[Sequence[str], Path]] = [(command.split(x), Path()) for x in lines]
+        for kernel in self.own.values():
+            recipes = (kernel.recipe(NamedDevice(name)) for name in (*kernel.devices, "any other"))
+            for recipe in filter(None, recipes):
+                commands += [(x or (), recipe.folder) for x in (recipe.measure, recipe.build)]
+        return frozenset(name for one in commands for name in named_files(*one))
 
     def stored_name(self, name: str | None) -> str | None:
         """For choosing among records, which may be filed under a name unknown here."""
@@ -88,7 +111,9 @@ def configure(
         raise InputError("two --device options describe the same chip")
     for line in filter(None, (local.measure, local.build)):
         command.split(line)
-    return Configuration(path.absolute(), by_name, own, local, cluster)
+    is_named = device_names or os.environ.get("TILETUNE_DEVICE")
+    usual = {} if is_named else {n: environment.device(None, one) for n, one in own.items()}
+    return Configuration(path.absolute(), by_name, own, local, cluster, usual)
 
 
 def _declared_devices(own: Mapping[str, Kernel]) -> set[str]:

@@ -29,7 +29,9 @@ class Checked(NamedTuple):
 
 def read_job(configuration: Configuration, store: Store, order: Mapping[str, Any]) -> Job:
     """Raises `InputError` if this server cannot run the order."""
-    device = configuration.device(order.get("device"))
+    own = {configuration.own.get(one["kernel"].strip().lower()) for one in order["workloads"]}
+    named = {configuration.device(order.get("device"), kernel) for kernel in own}
+    device = named.pop() if len(named) == 1 else configuration.device(None)
     if order.get("device_fingerprint") not in (None, device.fingerprint):
         raise InputError(
             f"your description of {device.name} differs from the server's, and a request cannot "
@@ -70,5 +72,7 @@ def _takes_commands(
     configuration: Configuration, device: Device, requests: Sequence[Request]
 ) -> bool:
     """Kernels that declare a command of their own keep it."""
-    recipes = (one.workload.definition.recipe(device) for one in requests if one.workload)
-    return device.name in configuration.devices and not all(one and one.measure for one in recipes)
+    kernels = {one.workload.definition for one in requests if one.workload}
+    is_usual = all(configuration.usual.get(one.name) == device for one in kernels)
+    declare = all((recipe := one.recipe(device)) and recipe.measure for one in kernels)
+    return (is_usual or device.name in configuration.devices) and not declare

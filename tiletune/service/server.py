@@ -10,6 +10,7 @@ from contextlib import suppress
 import uvicorn
 
 from tiletune.errors import InputError, shown
+from tiletune.repository.rules import staleness
 from tiletune.service.app import make_app
 from tiletune.service.configuration import Configuration
 from tiletune.service.guard import TOKEN_VARIABLES, Tokens, is_loopback
@@ -37,6 +38,7 @@ def serve(
         )
     with _listen(host, port) as listener:
         service = Service(configuration, slots, tune_misses)
+        staleness.look_only_at(configuration.named_files())
         options = uvicorn.Config(
             make_app(service, tokens),
             log_level="warning",

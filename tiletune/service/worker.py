@@ -10,6 +10,7 @@ import time
 from typing import Any
 
 from tiletune.errors import TiletuneError, plural
+from tiletune.repository.rules import staleness
 from tiletune.repository.sqlite.jobs import JobQueue
 from tiletune.repository.sqlite.store import Store
 from tiletune.service.configuration import Configuration
@@ -25,6 +26,7 @@ def main() -> None:
     messages: queue.SimpleQueue[Any] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(messages,), daemon=True).start()
     configuration: Configuration = messages.get()
+    staleness.look_only_at(configuration.named_files())
     store = Store(configuration.path)
     while True:
         job = messages.get()

@@ -60,9 +60,11 @@ def stale(
             had_measure = way.startswith(("command", "function"))
             if had_measure and settings.measure is None:
                 reason = f"it was measured with a {way.split()[0]} of yours. Give --measure"
-                request = Request(None, subject.text, error=reason)
-            elif one.record.evidence == "predicted" and settings.measure is not None:
-                reason = "it is a prediction; run tune --stale without --measure"
+                request = Request(None, str(space.workload), error=reason)
+            elif (
+                settings.measure and not had_measure and (way or one.record.evidence != "measured")
+            ):
+                reason = "it was made without --measure; run tune --stale without it"
                 request = Request(None, str(space.workload), skipped=reason)
             placed.append((request, space.device))
     for name in sorted(unknown):

@@ -1,5 +1,6 @@
 """Workers on a Dask cluster. Dask schedules them, and reruns what a lost worker held."""
 
+import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -24,6 +25,8 @@ _WAIT_FOR_WORKER_S = 30
 class Cluster(Workers):
     def __init__(self, address: str) -> None:
         self._address = address
+        for name in ("distributed", "distributed.client"):  # They log what we report, at length.
+            logging.getLogger(name).setLevel(logging.CRITICAL)
         connect: Any = distributed.Client  # Dask's methods have no annotations
         try:
             self._client = connect(address, timeout=_CONNECT_S, set_as_default=False)

@@ -26,7 +26,7 @@ _SECRETS = ("TILETUNE_TOKEN", "TILETUNE_READ_TOKEN")
 # Dask's nanny sets these in every worker, where they would slow a kernel down or change it.
 _SET_BY_WORKERS = (
     *("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"),
-    *("MALLOC_TRIM_THRESHOLD_", "PYTHONHASHSEED"),
+    *("MALLOC_TRIM_THRESHOLD_", "PYTHONHASHSEED", "__DASK_PARENT_PID"),
 )
 
 

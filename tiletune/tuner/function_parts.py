@@ -3,7 +3,7 @@
 import functools
 import inspect
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from types import CodeType, FunctionType, MethodType
 from typing import Any
@@ -57,20 +57,23 @@ class FunctionParts:
     def _follow_function(self, function: FunctionType) -> None:
         code, scope = function.__code__, function.__globals__
         self._code += _code_text(code)
+        words = sorted(set(_words(code)))
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-            self._note(name, functools.partial(getattr, cell, "cell_contents"))
+            self._note(name, functools.partial(getattr, cell, "cell_contents"), words)
         defaults = [
             *enumerate(function.__defaults__ or ()),
             *(function.__kwdefaults__ or {}).items(),
         ]
         for position, value in defaults:
-            self._note(f"default {position}", functools.partial(_same, value))
+            self._note(f"default {position}", functools.partial(_same, value), words)
         for name in sorted(set(_names(code)) & scope.keys()):
             is_foreign = getattr(scope[name], "__module__", None) != function.__module__
             if not (callable(scope[name]) and is_foreign):
-                self._note(name, functools.partial(scope.get, name))
+                self._note(name, functools.partial(scope.get, name), words)
 
-    def _note(self, name: str, read: Callable[[], object]) -> None:
+    def _note(self, name: str, read: Callable[[], object], words: Sequence[str] = ()) -> None:
+        """Members that the code names count too, as `args.dtype` or `state["dtype"]`: what holds
+        them may be no plain value, or be changed by the trials."""
         with suppress(ValueError):  # a variable that has no value yet
             value = read()
             if isinstance(value, FunctionType | MethodType | functools.partial):
@@ -79,6 +82,8 @@ class FunctionParts:
                 while name in self.values:
                     name += "'"
                 self.values[name] = read
+            for word in filter(_members(value).__contains__, words):
+                self._note(f"{name}.{word}", functools.partial(_member, read, word))
 
 
 def plain_text(value: object, depth: int = _DEPTH) -> str | None:
@@ -95,6 +100,16 @@ def plain_text(value: object, depth: int = _DEPTH) -> str | None:
     return repr(items if isinstance(value, list | tuple) else sorted(map(str, items)))
 
 
+def _members(value: object) -> Mapping[Any, object]:
+    if isinstance(value, dict):
+        return value
+    return {} if inspect.ismodule(value) or callable(value) else getattr(value, "__dict__", {})
+
+
+def _member(read: Callable[[], object], word: str) -> object:
+    return _members(read()).get(word)
+
+
 def _same(value: object) -> object:
     return value
 
@@ -108,6 +123,14 @@ def _code_text(code: CodeType) -> list[str]:
             _code_text(constant) if isinstance(constant, CodeType) else [str(plain_text(constant))]
         )
     return texts
+
+
+def _words(code: CodeType) -> Iterator[str]:
+    """Its names and its texts."""
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType | str):
+            yield from [constant] if isinstance(constant, str) else _words(constant)
 
 
 def _names(code: CodeType) -> Iterator[str]:

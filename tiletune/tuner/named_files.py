@@ -65,7 +65,7 @@ def _words(arguments: Sequence[str], depth: int) -> Iterator[tuple[str, bool]]:
             runs = True
         elif re.fullmatch(r"-[a-z]*c", before) and depth:
             yield from _words(_split(word), depth - 1)
-        elif before == "-m":
+        elif re.fullmatch(r"-[bBdEiIOqsSuv]*m", before):
             module = word.replace(".", "/")
             yield from ((f"{module}{end}", False) for end in (".py", "/__main__.py"))
         elif before not in _BEFORE_OUTPUT:

@@ -2,9 +2,11 @@
 
 from typing import Protocol
 
+from tiletune.kernels.configs import key_of
 from tiletune.kernels.space import Space
 from tiletune.repository.interface import Repository
 from tiletune.repository.records import MEASURE, RESUMES, Run, Subject, Trial, now
+from tiletune.repository.rules.failures import failing
 from tiletune.tuner.dependencies import Dependencies
 
 
@@ -47,6 +49,7 @@ class StoredLog:
 
     def trials(self) -> list[Trial]:
         trials = sorted((t for run in self._runs for t in run.trials), key=lambda t: t.date or "")
+        trials += self._failed_since(trials)
         return [trial._replace(config=self._space.completed(trial.config)) for trial in trials]
 
     def add(self, trial: Trial) -> None:
@@ -60,6 +63,17 @@ class StoredLog:
         outdated = [run for run in self._stored if run not in self._runs][-1:]
         sizes = self._space.workload.size_fields
         return [*outdated, *self._store.reader().related_runs(self._subject, sizes)]
+
+    def _failed_since(self, trials: list[Trial]) -> list[Trial]:
+        """What worked here and then failed when measured another way is not served until it has
+        worked again, so the job has to know."""
+        latest = {key_of(trial.config): trial.time_us for trial in trials}
+        failures, known = failing(self._stored), failing(self._runs)
+        return [
+            Trial(dict(key), None, reason)
+            for key, reason in failures.items()
+            if latest.get(key) and key not in known
+        ]
 
     def _current_runs(self) -> list[Run]:
         """Format 1 did not say how it measured. The first job after it takes its trials over."""

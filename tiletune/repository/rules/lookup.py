@@ -8,13 +8,13 @@ from itertools import chain
 from tiletune.errors import TuningError
 from tiletune.formats.alias import Alias
 from tiletune.kernels.base import Workload
-from tiletune.kernels.configs import Config, config_at, count, key_of
+from tiletune.kernels.configs import Config, ConfigKey, config_at, count, key_of
 from tiletune.kernels.fields import pairs
 from tiletune.kernels.space import Space
 from tiletune.repository.answer import Answer, predicted_answer
 from tiletune.repository.interface import Held, Reader
 from tiletune.repository.records import Record, Subject
-from tiletune.repository.rules import precedence
+from tiletune.repository.rules.precedence import beats_seeded
 from tiletune.repository.rules.staleness import changed
 
 
@@ -53,6 +53,14 @@ def held_for(reader: Reader, space: Space, alias: Alias | None = None) -> tuple[
     return subject, held
 
 
+def failing_here(reader: Reader, space: Space, subject: Subject) -> dict[ConfigKey, str]:
+    """The configs whose latest trial failed, in today's parameters, each with its reason."""
+    from tiletune.repository.rules.failures import failing
+
+    found = failing(reader.runs(subject))
+    return {key_of(space.completed(dict(key))): why for key, why in found.items()}
+
+
 def record_answer(record: Record, space: Space) -> Answer:
     config = space.completed(record.config)
     if record.evidence == "imported" and record.time_us is None and space.model:
@@ -81,9 +89,9 @@ class _Lookup:
     def exact(self) -> Answer | None:
         record = self.held.record
         while record is not None and not self._is_sound(record):
-            record = record.covers
-        outranks = record is not None and precedence.beats_seeded(record, False)
-        if self.held.seeded and self.alias and not outranks:
+            under = record.covers
+            record = under if under and under.config != record.config else None
+        if self.held.seeded and self.alias and not (record and beats_seeded(record, False)):
             config = self._seeded_config(self.alias, record)
             if config is not None:
                 return predicted_answer(self.space, config, "exact", "imported")
@@ -102,16 +110,13 @@ class _Lookup:
 
     def failure(self, config: Config) -> str | None:
         """Why its latest trial on this workload failed, if it did."""
-        if not any(self.space.completed(one) == config for one in self.held.doubted):
-            return None
-        return self._failing.get(key_of(config))
+        if self.held.doubted and config in map(self.space.completed, self.held.doubted):
+            return self._failing.get(key_of(config))
+        return None
 
     @cached_property
-    def _failing(self) -> dict[object, str]:
-        from tiletune.repository.rules.failures import failing
-
-        found = failing(self.reader.runs(self.subject))
-        return {key_of(self.space.completed(dict(key))): why for key, why in found.items()}
+    def _failing(self) -> dict[ConfigKey, str]:
+        return failing_here(self.reader, self.space, self.subject)
 
     def _is_sound(self, record: Record) -> bool:
         config = self.space.completed(record.config)
@@ -131,7 +136,7 @@ class _Lookup:
         if imported is None:
             return None
         was_asked_to = (self.subject, alias.key, imported.dim) in contents.links
-        if record is not None and precedence.beats_seeded(record, was_asked_to):
+        if record is not None and beats_seeded(record, was_asked_to):
             return None
         if imported.config and (failure := self.failure(imported.config)):
             self.notes.append(f"the seeded config failed its latest trial: {failure}")

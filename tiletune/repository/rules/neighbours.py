@@ -3,13 +3,15 @@
 import dataclasses
 import json
 from collections.abc import Callable, Iterable, Sequence
+from itertools import compress
+from operator import itemgetter
 
 import numpy as np
 
 from tiletune import devices
 from tiletune.kernels.base import canonical_json
-from tiletune.kernels.configs import Config, columns_of, key_of
-from tiletune.kernels.limits import form_fault
+from tiletune.kernels.configs import Config, ConfigKey, columns_of, key_of
+from tiletune.kernels.limits import form_fault, holding
 from tiletune.kernels.space import CostModel, Space
 from tiletune.repository.answer import Answer, predicted_answer
 from tiletune.repository.interface import Nearby, Reader
@@ -26,7 +28,8 @@ def from_neighbours(
     """None if no record is near enough, or the default is better than what they suggest."""
     own, *older = subjects
     borrower = _Borrower(reader, space, failure_here)
-    siblings = [own._replace(device=name) for name in devices.siblings(space.device)]
+    names = devices.siblings(space.device, reader.devices())
+    siblings = [own._replace(device=name) for name in names]
     for sibling in siblings:
         if answer := borrower.from_record(reader.held(sibling).record):
             return answer
@@ -53,14 +56,21 @@ class _Borrower:
 
     def by_model(self, model: CostModel[Space], records: Sequence[Record]) -> Answer | None:
         space = self.space
-        offers: dict[object, tuple[Config, Record]] = {}
+        lenders: dict[ConfigKey, Record] = {}
         for record in records:
+            if not (record.evidence == "measured" and self._fails_at(record, record.config)):
+                lenders.setdefault(key_of(record.config), record)
+        offers: dict[object, tuple[Config, Record]] = {}
+        values_of = itemgetter(*space.parameters)
+        for record in lenders.values():
             theirs = space.completed(record.config)
-            is_doubted = record.evidence == "measured" and self._fails_at(record, record.config)
-            if not is_doubted and not form_fault(theirs, space.parameters, space.values):
+            if not form_fault(theirs, space.parameters, space.values):
                 for config in space.adapt(theirs):
-                    offers.setdefault(tuple(config[n] for n in space.parameters), (config, record))
-        legal = [offer for offer in offers.values() if self._fits(offer[0])]
+                    offers.setdefault(values_of(config), (config, record))
+        if not offers:
+            return None
+        holds = holding(space.limits, columns_of(*(config for config, _ in offers.values())))
+        legal = list(compress(offers.values(), holds))
         if not legal:
             return None
         # The default comes last, so that a neighbour which is as good keeps the credit.
@@ -69,7 +79,7 @@ class _Borrower:
             if best == len(legal):
                 break
             config, record = legal[best]
-            if not self._fails_at(record, config):
+            if not (self.failure_here(config) or self._fails_at(record, config)):
                 pair = float(times[best]), float(times[-1])
                 return self._credited(
                     Answer(space, config, "neighbour", "predicted", *pair), record

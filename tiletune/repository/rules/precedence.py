@@ -1,13 +1,15 @@
 """Which record wins. Nothing else in tiletune decides that."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from typing import Any
 
+from tiletune.errors import InputError
 from tiletune.formats.request import Use
 from tiletune.kernels.base import canonical_json
+from tiletune.kernels.configs import ConfigKey, key_of
 from tiletune.kernels.space import Space
 from tiletune.repository.interface import Offer
-from tiletune.repository.records import EVIDENCE, EXACT, Record
+from tiletune.repository.records import EVIDENCE, EXACT, MEASURE, Record
 from tiletune.repository.rules.staleness import changed
 
 # The least difference that two separate measuring jobs can be trusted to show.
@@ -44,7 +46,11 @@ def reason_to_keep(record: Record, space: Space, strategy: str, replace: bool) -
 
 
 def settled(
-    stored: Record | None, offered: Sequence[Record], terms: Offer, space: Space | None
+    stored: Record | None,
+    offered: Sequence[Record],
+    terms: Offer,
+    space: Space | None,
+    failing: Container[ConfigKey],
 ) -> Record | None:
     """What a workload is left with. The order of `offered` makes no difference.
 
@@ -63,12 +69,14 @@ def settled(
     if terms == "unpin":
         pin, best = None, ours or _left_by(pin)
     elif terms == "pin":
+        if not pins:
+            raise InputError("the record to pin is not marked as pinned")
         pin, best = pins[0], ours or _left_by(pin)
     else:
         if pins and (pin is None or terms == "replace"):
             pin = max(pins, key=lambda one: (_date(one), _text(one)))
         gives_way = terms == "measured" or (terms == "override" and _is_imported(ours))
-        best = _best(None if gives_way and theirs else ours, theirs, space)
+        best = _best(None if gives_way and theirs else ours, theirs, space, failing)
     winner = pin._replace(covers=best) if pin else best
     return winner and winner._replace(uses=uses)
 
@@ -89,7 +97,12 @@ def _parted(record: Record | None) -> tuple[Record | None, Record | None]:
     return None, record and record._replace(uses=())
 
 
-def _best(stored: Record | None, offered: Sequence[Record], space: Space | None) -> Record | None:
+def _best(
+    stored: Record | None,
+    offered: Sequence[Record],
+    space: Space | None,
+    failing: Container[ConfigKey],
+) -> Record | None:
     """Without the workload's space, legality and staleness are unknown and count as equal."""
     rivals = [stored] if stored else []
     rivals += [one for one in offered if not stored or _text(one) != _text(stored)]
@@ -98,9 +111,11 @@ def _best(stored: Record | None, offered: Sequence[Record], space: Space | None)
 
     def keep_highest(key: Callable[[Record], Any]) -> None:
         keys = list(map(key, rivals))
-        rivals[:] = [one for one, value in zip(rivals, keys, strict=True) if value == max(keys)]
+        highest = max(keys)
+        rivals[:] = [one for one, value in zip(rivals, keys, strict=True) if value == highest]
 
-    keep_highest(lambda one: (space is None or is_legal(one, space), rank(one)))
+    keep_highest(lambda one: space is None or is_legal(one, space))
+    keep_highest(lambda one: (key_of(one.config) not in failing, rank(one)))
     evidence = rivals[0].evidence
     if evidence == "imported":  # Their times, if any, are only our predictions.
         return max(rivals, key=lambda one: (_date(one), one is stored, _text(one)))
@@ -130,9 +145,10 @@ def _date(record: Record) -> str:
 
 
 def _source_order(record: Record) -> tuple[Any, ...]:
-    """Among undated records: a later cost model first, and then any fixed order."""
+    """Among undated records: a later cost model or format first, and then any fixed order."""
     parts = record.made_with
-    return parts.get("model", "").zfill(9), "device" in parts, sorted(parts.items())
+    is_newer = "device" in parts or MEASURE in parts
+    return parts.get("model", "").zfill(9), is_newer, sorted(parts.items())
 
 
 def _text(record: Record) -> str:

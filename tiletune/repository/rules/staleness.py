@@ -18,6 +18,14 @@ DECLARED = "declared"
 FILE, PROGRAM = "file ", "program "
 """In front of a word of the command, as the name of a part."""
 
+_readable: frozenset[str] | None = None
+
+
+def look_only_at(parts: frozenset[str]) -> None:
+    """For a server: its clients write records, and must not learn of its files through them."""
+    global _readable
+    _readable = parts
+
 
 def changed(record: Record, space: Space) -> list[str]:
     if record.evidence == "imported":
@@ -45,6 +53,8 @@ def kernel_parts(space: Space) -> dict[str, str]:
 def _other_part(name: str, record: Record, space: Space) -> str | None:
     if name in format1.PARTS:
         return format1.part_today(name, space)
+    if _readable is not None and name not in _readable:
+        return None
     if name.startswith(FILE):
         recipe = space.workload.definition.recipe(space.device)
         is_declared = record.made_with.get(MEASURE, "").startswith(DECLARED)

@@ -5,12 +5,16 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
-from tiletune import typed
+from tiletune import bounds, typed
+from tiletune.files import parse_json
 from tiletune.formats.alias import Entry, Key, Seeded
 from tiletune.formats.request import Use
 from tiletune.kernels.base import canonical_json
+from tiletune.repository import format1
+from tiletune.repository.interface import Held
 from tiletune.repository.records import (
     EVIDENCE,
+    Count,
     KeyLink,
     Miss,
     Parts,
@@ -19,6 +23,9 @@ from tiletune.repository.records import (
     Run,
     Subject,
     Trial,
+    is_count,
+    is_date,
+    is_scalar,
 )
 
 Row = Sequence[Any]
@@ -33,17 +40,20 @@ SEEDED = f"device, {KEY}, depth, value, akg_path"
 MISS = f"{SUBJECT}, {KEY}, times, details"
 
 _NO_KEY = ("", "", "")
-_NUMBERS = {float, type(None)}
-_VALUES = {int, float, bool, str, type(None)}
 _compact = json.JSONEncoder(separators=(",", ":")).encode
 
 
+def held(subject: Subject, row: Row) -> Held:
+    """The columns `RECORD`, whether anything was seeded, and the configs that have failed."""
+    found = None if row[0] is None else record(subject, row[:-2])
+    return Held(found, bool(row[-2]), _configs(row[-1]) if row[-1] else ())
+
+
 def record(subject: Subject, row: Row) -> Record:
-    sizes, config, evidence, time_us, default_us, spread, pinned, strategy, trials, *more = row
-    made_with, provenance, uses, covers = more
-    if evidence not in EVIDENCE or not _NUMBERS.issuperset(
-        map(type, (time_us, default_us, spread))
-    ):
+    sizes, config, evidence, time_us, default_us, spread, pinned, strategy, trials = row[:9]
+    made_with, provenance, uses, covers = row[9:]
+    has_times = _is_time(time_us) and _is_time(default_us) and (spread == 0 or _is_time(spread))
+    if not (has_times and evidence in EVIDENCE and pinned in (0, 1)):
         raise ValueError(f"the record of {subject.kernel} {subject.workload} is malformed")
     if covers is not None:
         from tiletune.repository.mapping import read_record
@@ -52,7 +62,7 @@ def record(subject: Subject, row: Row) -> Record:
     return Record(
         subject,
         tuple(sizes.split()),
-        _config(config),
+        dict(_config(config)),
         evidence,
         time_us,
         default_us,
@@ -61,7 +71,7 @@ def record(subject: Subject, row: Row) -> Record:
         strategy,
         trials,
         _parts(made_with),
-        provenance and _provenance(provenance),
+        None if provenance is None else _provenance(provenance),
         _uses(uses) if uses else (),
         covers,
     )
@@ -69,18 +79,18 @@ def record(subject: Subject, row: Row) -> Record:
 
 def whole_record(row: Row) -> Record:
     found = record(subject(row), row[3:])
-    if not found.subject.fields.keys() >= set(found.size_fields):
+    fields = json.loads(found.subject.workload)
+    sizes = (size for name in found.size_fields for size in _listed(fields.get(name)))
+    if not all(type(size) is int and 0 < size <= bounds.SIZE for size in sizes):
         raise ValueError(f"the record of {row[1]} {row[2]} lacks one of its sizes")
     typed.read("strategy", str | None, found.strategy)
-    typed.read("trials", int | None, found.trials)
-    if min(found.time_us or 1, found.default_time_us or 1) < 0:
-        raise ValueError(f"the record of {row[1]} {row[2]} has a negative time")
+    typed.read("trials", Count | None, found.trials)
     return found
 
 
 def record_with_times(row: Row) -> tuple[Record, str | None]:
     """With its `trial_times`, which follow it."""
-    return record(Subject(*row[:3]), row[3:-1]), row[-1] and _times(row[-1])
+    return record(subject(row), row[3:-1]), _times(row[-1]) if row[-1] else None
 
 
 def record_row(record: Record) -> list[Any]:
@@ -96,9 +106,10 @@ def record_row(record: Record) -> list[Any]:
 
 
 def subject(row: Row) -> Subject:
-    if not all(isinstance(one, str) for one in row[:3]) or not row[2].startswith("{"):
+    """Its kernel does not check the fields, since a later release may have written them."""
+    values = (value for field in json.loads(row[2]).values() for value in _listed(field))
+    if not (type(row[0]) is type(row[1]) is type(row[2]) is str and all(map(is_scalar, values))):
         raise ValueError(f"{row[:3]!r} names no workload")
-    json.loads(row[2])
     return Subject(*row[:3])
 
 
@@ -109,10 +120,11 @@ def run(row: Row) -> Run:
 
 def trial(row: Row) -> Trial:
     config, time_us, failure, repeat, size, date = row
-    kinds = type(repeat), type(size), type(failure or ""), type(date or "")
-    if type(time_us) not in _NUMBERS or kinds != (int, int, str, str):
+    has_counts = type(repeat) is type(size) is int and is_count(repeat) and is_count(size)
+    has_text = isinstance(failure, str | None) and (date is None or is_date(date))
+    if not (_is_time(time_us) and has_counts and has_text):
         raise ValueError(f"a trial of {config} is malformed")
-    return Trial(_config(config), time_us, failure, repeat, size, date)
+    return Trial(dict(_config(config)), time_us, failure, repeat, size, date)
 
 
 def trial_row(run: Run, trial: Trial) -> list[Any]:
@@ -127,6 +139,8 @@ def link(row: Row) -> KeyLink:
 
 def seeded(row: Row) -> Seeded:
     device, *place, depth, value, akg_path = row
+    if depth not in (1, 2, 3):
+        raise ValueError(f"the seeded entry {place} is malformed")
     entry = Entry(tuple(_key(place)[:depth]), json.loads(value, parse_constant=lambda _: None))
     return typed.read_fields(Seeded, {"device": device, "entry": entry, "akg_path": akg_path})
 
@@ -137,8 +151,9 @@ def seeded_row(one: Seeded) -> list[Any]:
 
 
 def miss(row: Row) -> Miss:
-    key, times = _key(row[3:6]), typed.read("times", int, row[6])
-    return Miss(subject(row), key if key.compute else None, times, row[7] and json.loads(row[7]))
+    key, times = _key(row[3:6]), typed.read("times", Count, row[6])
+    details = typed.read("details", dict[str, Any], parse_json(row[7])) if row[7] else None
+    return Miss(subject(row), key if key.compute else None, times, details)
 
 
 def miss_row(miss: Miss) -> list[Any]:
@@ -147,34 +162,46 @@ def miss_row(miss: Miss) -> list[Any]:
 
 
 @lru_cache(maxsize=1024)
-def configs(text: str) -> list[dict[str, Any]]:
+def _configs(text: str) -> list[dict[str, Any]]:
     """From JSON objects with commas between."""
     return [_checked(config) for config in json.loads(f"[{text}]")]
 
 
 @lru_cache(maxsize=256)
 def _times(text: str) -> str:
-    if not _NUMBERS.issuperset(map(type, json.loads(text).values())):
-        raise ValueError("trial_times is malformed")
+    for config, time_us in json.loads(text).items():
+        if not (_config(config) and _is_time(time_us)):
+            raise ValueError("trial_times is malformed")
     return text
+
+
+def _listed(value: object) -> list[object]:
+    return value if isinstance(value, list) else [value]
+
+
+def _is_time(value: object) -> bool:
+    return value is None or (type(value) is float and 0 < value < 1e30)
 
 
 def _key(row: Row) -> Key:
     return Key(*typed.read("key", list[str], row))
 
 
+@lru_cache(maxsize=4096)
 def _config(text: str) -> dict[str, Any]:
     return _checked(json.loads(text))
 
 
 def _checked(config: dict[str, Any]) -> dict[str, Any]:
-    if not _VALUES.issuperset(map(type, config.values())):
+    if not all(map(is_scalar, config.values())):
         raise ValueError(f"{config} is no config")
     return config
 
 
 @lru_cache(maxsize=256)
 def _parts(text: str) -> Parts:
+    if not text.startswith("{"):
+        return format1.parts(text)
     parts: Parts = typed.read("made_with", Parts, json.loads(text))
     return parts
 

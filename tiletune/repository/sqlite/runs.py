@@ -16,12 +16,17 @@ _SUMMARY_CONFIGS = 100
 
 def read_runs(db: Database, condition: str, values: Sequence[object]) -> list[Run]:
     """By subject, and then in the order in which they ended."""
-    run_of = lru_cache(maxsize=64)(rows.run)
+
+    @lru_cache(maxsize=64)
+    def named_run(row: rows.Row) -> tuple[object, Run]:
+        run = rows.run(row)
+        return (run.subject, frozenset(run.made_with.items()), run.command), run
+
     found = db.select(
         f"SELECT {rows.SUBJECT}, made_with, command, {rows.TRIAL} FROM trials "
         f"WHERE {condition} ORDER BY {rows.SUBJECT}, date, id",
         values,
-        lambda row: (row[:5], run_of(row[:5]), rows.trial(row[5:])),
+        lambda row: (*named_run(row[:5]), rows.trial(row[5:])),
     )
     runs: dict[object, tuple[Run, list[Trial]]] = {}
     for name, run, trial in found:

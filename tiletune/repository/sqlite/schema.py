@@ -7,19 +7,19 @@ import json
 import sqlite3
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
-
-from sqlite_utils import Database
+from typing import TYPE_CHECKING, Any
 
 from tiletune.kernels.base import canonical_json
-from tiletune.repository import format1
 from tiletune.repository.sqlite.connection import APPLICATION_ID, schema_version
+
+if TYPE_CHECKING:
+    from sqlite_utils import Database
 
 _SUBJECT: dict[str, Any] = {"device": str, "kernel": str, "workload": str}
 _KEY: dict[str, Any] = {"compute": str, "shape": str, "dtype": str}
 
 
-def _first_tables(db: Database) -> None:
+def _first_tables(db: "Database") -> None:
     records = db.create_table(
         "records",
         _SUBJECT
@@ -66,12 +66,11 @@ _FIELD_SETS = """
 """
 
 
-def _named_parts_and_provenance(db: Database) -> None:
+def _provenance_and_uses(db: "Database") -> None:
+    """No row is rewritten, so a process of version 1 that has the file open can finish its work."""
     for table, columns in _ADDED.items():
         for column in columns:
             db.execute(f"ALTER TABLE {table} ADD COLUMN {column} TEXT")
-    for table in ("records", "trials"):
-        db.execute(f"UPDATE {table} SET made_with = named_parts(made_with)")
     db.execute(
         "CREATE INDEX failed_trials ON trials (device, kernel, workload, config) "
         "WHERE time_us IS NULL"
@@ -81,11 +80,13 @@ def _named_parts_and_provenance(db: Database) -> None:
     db.create_table("claims", _SUBJECT | {"owner": str, "until": float}, pk=tuple(_SUBJECT))
 
 
-MIGRATIONS: list[Callable[[Database], None]] = [_first_tables, _named_parts_and_provenance]
+MIGRATIONS: list[Callable[["Database"], None]] = [_first_tables, _provenance_and_uses]
 
 
 def migrate(opened: sqlite3.Connection, path: Path) -> None:
     """Call it with the write lock held, so that of many new processes only one does the work."""
+    from sqlite_utils import Database
+
     _add_functions(opened)
     db = Database(opened, execute_plugins=False)
     for version in range(schema_version(opened, path), len(MIGRATIONS)):
@@ -99,14 +100,11 @@ def lay_views(opened: sqlite3.Connection) -> None:
     _add_functions(opened)
     opened.execute("PRAGMA temp_store = MEMORY")
     for table, added in _ADDED.items():
-        stored = [row[1] for row in opened.execute(f"PRAGMA main.table_info({table})")]
-        columns = [f"named_parts({n}) AS {n}" if n == "made_with" else f'"{n}"' for n in stored]
-        columns += ["rowid AS rowid", *(f"NULL AS {name}" for name in added)]
-        view = f"SELECT {', '.join(columns)} FROM main.{table}"
+        empty = ", ".join(f"NULL AS {name}" for name in added)
+        view = f"SELECT *, rowid AS rowid, {empty} FROM main.{table}"
         opened.execute(f"CREATE TEMP VIEW IF NOT EXISTS {table} AS {view}")
     opened.execute(f"CREATE TEMP VIEW IF NOT EXISTS field_sets AS {_FIELD_SETS}")
 
 
 def _add_functions(opened: sqlite3.Connection) -> None:
-    opened.create_function("named_parts", 1, lambda text: canonical_json(format1.parts(text)))
     opened.create_function("field_names", 1, lambda text: canonical_json(sorted(json.loads(text))))

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 
@@ -95,15 +96,8 @@ class Store:
         return self._devices("akg_entries")
 
     def held(self, subject: Subject, key: Key | None = None) -> Held:
-        def read(row: Any) -> Held:
-            *record, seeded, failed = row
-            return Held(
-                None if record[0] is None else rows.record(subject, record),
-                bool(seeded),
-                rows.configs(failed) if failed else (),
-            )
-
-        found: list[Held] = self.db.select(_HELD, (*subject, *(key or _NO_KEY)[:2]), read)
+        asked = *subject, *(key or _NO_KEY)[:2]
+        found: list[Held] = self.db.select(_HELD, asked, partial(rows.held, subject))
         return found[0] if found else Held()
 
     def nearby(self, subject: Subject, size_fields: Sequence[str]) -> list[Nearby]:
@@ -166,6 +160,14 @@ class Store:
     def field_sets(self, kernel: str) -> list[list[str]]:
         sql = "SELECT names FROM field_sets WHERE kernel = ? ORDER BY length(names) DESC, names"
         return self.db.select(sql, [kernel], lambda row: list(map(str, json.loads(row[0]))))
+
+    def doubted(self, device: str, kernel: str) -> list[str]:
+        return self.db.select(
+            "SELECT DISTINCT workload FROM trials "
+            "WHERE device = ? AND kernel = ? AND time_us IS NULL",
+            (device, kernel),
+            lambda row: str(row[0]),
+        )
 
     def records(
         self, device: str | None = None, kernel: str | None = None, after: Subject | None = None

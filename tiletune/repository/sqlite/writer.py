@@ -12,6 +12,7 @@ from tiletune.kernels.base import canonical_json
 from tiletune.repository.interface import Merged, Offer
 from tiletune.repository.records import Contents, KeyLink, Miss, Record, Run, Subject
 from tiletune.repository.rules import merging, precedence
+from tiletune.repository.rules.failures import failing
 from tiletune.repository.spaces import Spaces
 from tiletune.repository.sqlite import cells, rows
 from tiletune.repository.sqlite.database import Database
@@ -102,7 +103,8 @@ class FileWriter:
             stored = self._record(subject)
             is_contested = len(offered) > 1 or (stored is not None and stored != offered[0])
             space = spaces.space(subject) if is_contested else None
-            winner = precedence.settled(stored, offered, terms, space)
+            failures = failing(self._runs(subject)) if is_contested else {}
+            winner = precedence.settled(stored, offered, terms, space, failures)
             if winner is None:
                 _delete(db, "records", subject)
                 continue
@@ -121,21 +123,19 @@ class FileWriter:
 
     def _store(self, db: Connection, record: Record) -> None:
         place = cells.place(record.subject, record.size_fields)
-        is_measured = record.evidence == "measured"
-        runs = read_runs(self._db, rows.IS_SUBJECT, record.subject) if is_measured else []
+        runs = self._runs(record.subject) if record.evidence == "measured" else []
         derived = place.text, place.cell, summary(record, runs) if runs else None
         columns = f"{rows.SUBJECT}, {rows.RECORD}, sizes, cell, trial_times"
         _insert(db, "records", columns, [[*rows.record_row(record), *derived]])
         _note_fields(db, record.subject)
 
     def _merge_run(self, db: Connection, run: Run) -> None:
-        stored = read_runs(
-            self._db,
-            f"{rows.IS_SUBJECT} AND made_with = ? AND command = ?",
-            (*run.subject, canonical_json(dict(run.made_with)), run.command),
-        )
-        new = merging.new_trials(stored[0].trials if stored else (), run.trials)
-        _add_trials(db, run._replace(trials=new))
+        alike = (one for one in self._runs(run.subject) if one.command == run.command)
+        stored = next((one.trials for one in alike if one.made_with == run.made_with), ())
+        _add_trials(db, run._replace(trials=merging.new_trials(stored, run.trials)))
+
+    def _runs(self, subject: Subject) -> list[Run]:
+        return read_runs(self._db, rows.IS_SUBJECT, subject)
 
 
 def _bare(record: Record) -> Record:

@@ -81,7 +81,7 @@ def _excerpts(service: Service, asked: Sequence[models.Question]) -> Response:
         question = _question(item)
         found = excerpt(service.store, question)
         excerpts.append(found.as_json())
-        if question.part == "record":
+        if question.part == "asked":
             has_record = bool(found.contents.records)
             service.metrics.client_lookups[has_record or found.seeded].inc()
             if service.tunes_misses and not has_record:
