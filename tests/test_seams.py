@@ -1,9 +1,11 @@
-"""A new chip is one file, and a new kernel one folder and a word in the registry."""
+"""A new chip is one file, and a new kernel one folder. What is stored survives their growth."""
 
+import json
 import shutil
 from pathlib import Path
 
 import tiletune
+from tests import toy
 from tests.samples import write
 
 KERNEL = """
@@ -54,9 +56,18 @@ class Model(CostModel):
 """
 
 
+def copy_of_package(folder):
+    """`python -m tiletune` finds it first, since the commands run in that folder."""
+    return Path(shutil.copytree(Path(tiletune.__file__).parent, folder / "tiletune"))
+
+
+def edit(path, old, new):
+    assert old in path.read_text()
+    write(path, path.read_text().replace(old, new, 1))
+
+
 def test_a_new_chip_and_a_new_kernel_work_with_the_commands(cli, tmp_path):
-    # `python -m tiletune` finds this copy first, since the commands run in its folder.
-    package = Path(shutil.copytree(Path(tiletune.__file__).parent, tmp_path / "tiletune"))
+    package = copy_of_package(tmp_path)
     write(package / "devices/ascend/chips/ascend999.toml", 'like = "ascend910b2"\nub_bytes = 5000')
     for name, text in {"__init__": "", "kernel": KERNEL, "ascend": SPACE}.items():
         write(package / f"kernels/fill/{name}.py", text)
@@ -71,3 +82,85 @@ def test_a_new_chip_and_a_new_kernel_work_with_the_commands(cli, tmp_path):
     assert "4096 of 5000 bytes" in cli("explain", "fill", "n=65536", *chip).stdout
     cli("export", "-o", "all.json")
     assert "1 added" in cli("seed", "all.json", "--db", "copy.db").stdout
+
+
+def grow_the_cache_write(package):
+    """By a field, a parameter and a timing constant that no model reads."""
+    kernel = package / "kernels/reshape_and_cache"
+    field = 'Field("stride", fields.size, "rows between slots", 1),'
+    edit(kernel / "kernel.py", 'Field("num_blocks"', f'{field}\n        Field("num_blocks"')
+    edit(
+        kernel / "ascend/space.py",
+        '"n_burst")\n',
+        '"n_burst", "lanes")\n    implied = {"lanes": 1}\n',
+    )
+    edit(kernel / "ascend/space.py", '"n_burst": 1}', '"n_burst": 1, "lanes": 1}')
+    edit(
+        kernel / "ascend/space.py",
+        '"n_burst": burst,',
+        '"n_burst": burst, "lanes": config["lanes"],',
+    )
+    edit(
+        kernel / "ascend/space.py",
+        "grid(num_token_tile=tiles,",
+        "grid(lanes=[1], num_token_tile=tiles,",
+    )
+    edit(
+        kernel / "ascend/space.py",
+        '{"num_token_tile": tile, "n',
+        '{"lanes": 1, "num_token_tile": tile, "n',
+    )
+    timing = package / "devices/ascend/timing.py"
+    edit(
+        timing,
+        "\n\n@dataclass(frozen=True)\nclass Mixed",
+        "    unread_us: float = 1.0\n\n\n@dataclass(frozen=True)\nclass Mixed",
+    )
+
+
+def test_records_pins_and_trials_survive_a_new_field_parameter_and_constant(run, cli, tmp_path):
+    def cache_write(tokens):
+        return "reshape_and_cache", f"num_tokens={tokens}", "num_heads=8", "head_size=128"
+
+    toy.rewrite(tmp_path, toy.FASTER_WHEN_LARGER)
+    measure = ("--measure", "sh bench.sh {num_tokens} {n_burst}", "--trials", "5")
+    run("tune", *cache_write("100,200"))
+    run("pin", *cache_write(200), "--config", "num_token_tile=50,n_burst=5")
+    run("tune", *cache_write(300), *measure)
+    run("export", "-o", "before.json")
+    asked = (*cache_write("100,200,300"), "--exact", "--json")
+    before, trials = run("query", *asked).rows, toy.trials(tmp_path)
+    grow_the_cache_write(copy_of_package(tmp_path))
+
+    for db in ("tiletune.db", "before.json"):
+        for old, new in zip(
+            before, json.loads(cli("query", *asked, "--db", db).stdout), strict=True
+        ):
+            assert (new["workload"]["stride"], new["config"]) == (1, old["config"] | {"lanes": 1})
+            assert (new["evidence"], new["pinned"]) == (old["evidence"], old["pinned"])
+            assert not new["stale"] and not new["notes"]
+    assert "already measured" in cli("tune", *cache_write(300), *measure).stdout
+    assert toy.trials(tmp_path) == trials
+    assert "not tuned" in cli("check", *cache_write(100), "stride=2", status=1).stderr
+    assert "exact, predicted\n" in cli("pin", *cache_write(200), "--remove").stdout
+
+
+def test_a_users_kernel_gains_a_field_with_a_default(run, tmp_path):
+    file = toy.declare(tmp_path)
+    run("tune", "toy.toml", "n=96,4096,65536")
+    run("pin", "toy.toml", "n=4096", "--config", "tile=6")
+    trials = toy.trials(tmp_path)
+    edit(
+        file,
+        "[parameters]",
+        'layout = { values = ["rows", "columns"], default = "rows" }\n[parameters]',
+    )
+
+    run("check", "toy.toml", "n=96,4096")
+    assert [toy.tile(run, "toy.toml", f"n={n}") for n in (96, 100, 4096)] == [24, 24, 6]
+    assert toy.tile(run, *toy.TOY, "layout=columns") == 2
+    assert "already measured" in run("tune", *toy.TOY).stdout
+    assert "tile=24" in run("pin", "toy.toml", "n=4096", "--remove").stdout
+    run("forget", "toy.toml", "n=65536")
+    assert toy.trials(tmp_path) == trials
+    assert [row["workload"]["n"] for row in run("list", "toy.toml", "--json").rows] == [96, 4096]

@@ -1,4 +1,5 @@
 import subprocess
+import tracemalloc
 
 import tiletune
 from tests.samples import OWN_KERNEL, write
@@ -69,3 +70,16 @@ def test_a_range_whose_first_size_has_fewer_loops(run, tmp_path):
     write(tmp_path / "check.c", f'#include "dispatch.h"\n{check}\n')
     subprocess.run(["cc", "-Wall", "-Werror", "check.c", "-o", "check"], check=True)
     subprocess.run(["./check"], check=True)
+
+
+def test_memory_does_not_grow_with_a_range_over_a_large_space(run, tmp_path):
+    axes = "".join(f"{name} = {{ from = 1, to = 100 }}\n" for name in "abc")
+    tables = f'[fields]\nn = "size"\n[parameters]\n{axes}[constraints]\ncovers = "a * b * c >= n"'
+    write(tmp_path / "cube.toml", f'name = "cube"\n{tables}')
+    peaks = []
+    for sizes in ("n=900", "n=900..940"):
+        tracemalloc.start()
+        run("query", "cube.toml", sizes)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[1] < peaks[0] + 10 * 2**20, "each size's million combinations would take a MiB"

@@ -21,8 +21,11 @@ def mock(answer):
     seen = []
 
     class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.do_POST()
+
         def do_POST(self):
-            self.rfile.read(int(self.headers["Content-Length"]))
+            self.rfile.read(int(self.headers["Content-Length"] or 0))
             seen.append(self.headers["Authorization"])
             answer(self)
 
@@ -137,6 +140,22 @@ def test_a_strange_answer_is_named_and_a_build_goes_on(run, status, body):
     assert url in done.stderr
     assert "s3cret" not in done.stderr
     assert "\x1b" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("status", "body", "headers", "older"),
+    [
+        (422, b'{"error": "version: Extra inputs are not permitted"}', {}, "server"),  # as 1.0.0
+        (404, b'{"error": "Not Found"}', {}, "server"),
+        (200, b"{}", {"Tiletune-Format": "3"}, "client"),
+    ],
+)
+def test_a_server_of_another_format_says_which_to_upgrade(run, status, body, headers, older):
+    with mock(lambda handler: handler.reply(status, body, **headers)) as (url, _):
+        for command in (("query", *WORK), ("tune", *WORK), ("list",)):
+            assert f"Upgrade tiletune on the {older}" in run(*command, "--db", url, status=2).stderr
+        done = run("build", *WORK, "--db", url)
+    assert done.rows["match"] == "default" and "Upgrade" in done.stderr
 
 
 @pytest.mark.parametrize("url", ["ftp://x", "http://", "http://x:port", "http://[", "http://a b"])

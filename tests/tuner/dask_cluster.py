@@ -13,8 +13,9 @@ LOCAL = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.
 
 
 @contextmanager
-def dask_cluster(folder, workers, device, first=None):
-    """Gives the scheduler's address and the worker processes, numbered in `$WORKER`.
+def dask_cluster(folder, workers, device, first=None, nanny=False):
+    """Gives the scheduler's address and the processes: the workers, numbered in `$WORKER`, and
+    then the scheduler.
 
     The first worker offers the resource `first` in place of the device, if that is given.
     """
@@ -39,10 +40,11 @@ def dask_cluster(folder, workers, device, first=None):
         address = until(written_address)
         for number in range(workers):
             offer = first if first and not number else device
-            start("worker", address, "--no-nanny", "--nthreads", "2", "--resources", f"{offer}=1")
+            kind = "--nanny" if nanny else "--no-nanny"
+            start("worker", address, kind, "--nthreads", "2", "--resources", f"{offer}=1")
         with Client(address, set_as_default=False) as client:
             client.wait_for_workers(workers, timeout=60)
-        yield address, processes[1:]
+        yield address, [*processes[1:], processes[0]]
     finally:
         for process in processes:
             with suppress(ProcessLookupError):

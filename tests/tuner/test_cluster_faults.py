@@ -1,0 +1,49 @@
+"""A cluster's own troubles are never a config's."""
+
+import subprocess
+
+import pytest
+
+from tests import toy
+from tests.repository.abuse import TILETUNE
+from tests.samples import write
+from tests.tuner.dask_cluster import dask_cluster
+from tests.waiting import until
+
+pytest.importorskip("distributed")
+
+SCRIPT = f"""
+env > environment
+while test -e hold -a $(wc -l < trials) -gt 2; do sleep 0.02; done
+{toy.FASTER_WHEN_LARGER}
+"""
+
+
+def variables(folder):
+    return dict(
+        line.partition("=")[::2] for line in (folder / "environment").read_text().split("\n")
+    )
+
+
+def test_a_worker_adds_nothing_to_the_environment_and_a_lost_scheduler_fails_no_config(
+    run, tmp_path
+):
+    toy.declare(tmp_path, SCRIPT, tiles=(1, 2, 3, 4, 5, 6))
+    hold, tune = write(tmp_path / "hold", ""), ("tune", *toy.TOY)
+    with dask_cluster(tmp_path, 1, "cpu", nanny=True) as (address, processes):
+        command = [*TILETUNE, *tune, "--cluster", address]
+        job = subprocess.Popen(
+            command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
+        )
+        until(lambda: len(toy.trials(tmp_path)) > 2 or job.poll() is not None)
+        processes[-1].kill()
+        errors = job.communicate(timeout=90)[1]
+    assert job.returncode == 1 and "the same command resumes" in errors, errors
+    assert "Traceback" not in errors
+    (stored,) = run("export").rows["runs"]
+    assert [trial["failure"] for trial in stored["trials"]] == [None, None]
+    on_worker = variables(tmp_path)
+    hold.unlink()
+    run(*tune)
+    assert toy.tile(run) == 6
+    assert on_worker.keys() - variables(tmp_path).keys() <= {"WORKER"}
