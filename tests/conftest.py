@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import subprocess
@@ -65,6 +66,7 @@ def run(tmp_path, monkeypatch, capsys):
                 patch.setenv(name, value)
             with pytest.raises(SystemExit) as stop:
                 main()
+        gc.unfreeze()
         done = Done(*capsys.readouterr())
         assert (stop.value.code or 0) == status, done.stdout + done.stderr
         return done

@@ -61,7 +61,8 @@ def main() -> None:
     # And a tenth goes to collecting garbage among the imports, now and at the exit.
     gc.disable()
     app = make_app(asked or COMMANDS)
-    gc.freeze()
+    if asked in (["query"], ["build"]):  # Others may run users' code, which has to be cleaned up.
+        gc.freeze()
     gc.enable()
     try:
         _run(app)
