@@ -1,5 +1,6 @@
 """From a lookup to CATLASS's types, to msTuner's search, and from its times back."""
 
+import json
 import shutil
 import subprocess
 import sys
@@ -202,3 +203,19 @@ def test_calibration_holds_the_times_against_a_cold_start(run, tmp_path):
     assert "20.0%" in run("calibrate").stdout
     mine = Space.of(space.workload, devices.find(str(tmp_path / "mine.toml")))
     assert mine.model.predict_one(space.default()) == pytest.approx(time_us, rel=0.05)
+
+
+def test_a_model_gets_a_table_for_each_linear_layer(run, compiled, tmp_path):
+    sizes = {"hidden_size": 512, "intermediate_size": 1024, "num_attention_heads": 8}
+    config = {"model_type": "llama", "num_hidden_layers": 2, "vocab_size": 2048, **sizes}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    model = "config.json", "path=catlass", "--tokens", "1,64"
+    assert "other kernels" in run("build", *model, "--emit", "catlass", "-o", "model.hpp").stderr
+    body = """auto show = [](auto entry) { printf("%d", decltype(entry)::L1TileShape::N); };
+        tiletune::layer_qkv::dispatch(30, show);"""
+    assert compiled(body, "model.hpp") == "256"
+
+
+def test_a_search_says_when_its_times_will_belong_to_another_workload(run):
+    assert "seed will file" in run("build", *MATMUL, "weights=cold", "--emit", "mstuner").stderr
+    assert "seed will file" not in run("build", *MATMUL, "--emit", "mstuner").stderr

@@ -4,10 +4,12 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from tiletune.builder.dispatch import Table, range_table
+from tiletune.builder.dispatch_header import table_about
+from tiletune.builder.model_tables import model_tables
 from tiletune.builder.order import Order
 from tiletune.errors import InputError, plural, warn
 from tiletune.formats.header import Entry, c_comment, digest, workload_name
-from tiletune.formats.request import layers_text
 from tiletune.kernels.cube.catlass import CatlassSpace
 from tiletune.kernels.matmul.catlass.space import PRELOAD, SPLIT_K
 from tiletune.repository.answer import Answer, space_of
@@ -16,18 +18,20 @@ _INCLUDES = ("gemm/block/block_swizzle.hpp", "gemm/dispatch_policy.hpp", "gemm_c
 
 
 def emit(order: Order) -> str:
-    """In the namespace of the prefix. Several workloads each get another inside it."""
+    """In the namespace of the prefix. Several workloads, or layers, each get one inside it."""
     usable = [one for one in order.outcomes if one.answer and _is_catlass(one.answer)]
     catlass_space((usable[0].answer if usable else None) or order.answered[0][1], "catlass")
     if others := len(order.answered) - len(usable):
         warn(f"left out {plural(others, 'workload')} for other kernels than CATLASS's")
+    order = order._replace(outcomes=usable)
+    if any(one.request.use for one in usable):
+        return _header(order.prefix, _layers(order))
     if order.is_range:
-        return _header(order.prefix, _table(order._replace(outcomes=usable)))
-    distinct = {(a.workload, a.device): (a, one.uses) for one in usable if (a := one.answer)}
+        return _header(order.prefix, _table(range_table(order)))
+    distinct = {(answer.workload, answer.device): answer for _, answer in order.answered}
     several_devices, lines = len({device for _, device in distinct}) > 1, []
-    for (work, device), (answer, uses) in distinct.items():
-        layers = uses and f"for {layers_text(uses)}"
-        notes = f"{work} on {device}", answer.match, answer.evidence, "stale" * answer.stale, layers
+    for (work, device), answer in distinct.items():
+        notes = f"{work} on {device}", answer.match, answer.evidence, "stale" * answer.stale
         lines += ["", c_comment(", ".join(str(note) for note in notes if note))]
         aliases = _aliases(catlass_space(answer, "catlass"), answer.plan, "")
         if len(distinct) > 1:
@@ -69,16 +73,20 @@ def _header(prefix: str, lines: list[str]) -> str:
     )
 
 
-def _table(order: Order) -> list[str]:
-    """The types are fixed at compile time, so the caller's code is made once for each entry."""
-    from tiletune.builder.dispatch import range_table
-    from tiletune.builder.dispatch_header import table_about
+def _layers(order: Order) -> list[str]:
+    lines = []
+    for name, table in model_tables(order._replace(prefix="layer")).items():
+        lines += ["", f"namespace {name} {{", *_table(table), "}"]
+    return lines
 
-    table = range_table(order)
+
+def _table(table: Table) -> list[str]:
+    """The types are fixed at compile time, so the caller's code is made once for each entry."""
     space = catlass_space(table.answers[0], "catlass")
     lines, cases, first = ["", c_comment(table_about(table))], [], table.entries[0].first
     for number, entry in enumerate(table.entries):
-        plan = {**entry.config, **table.plan_of(entry)}
+        plan = space.plan(entry.config)
+        plan.pop("tuningConfig", None)  # it changes with the size
         lines += [
             "",
             f"struct Entry{number} {{",

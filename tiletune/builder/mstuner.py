@@ -7,7 +7,7 @@ import numpy as np
 
 from tiletune.builder.catlass import catlass_space
 from tiletune.builder.order import Order
-from tiletune.errors import InputError
+from tiletune.errors import InputError, warn
 from tiletune.formats.mstuner import DTYPES, LAYOUTS, as_timed
 from tiletune.kernels.configs import Columns, Config, columns_of, config_at, count, key_of, take
 from tiletune.kernels.cube.catlass import CatlassSpace
@@ -17,6 +17,7 @@ from tiletune.kernels.space import Space, model_of
 
 CANDIDATES = 20
 _PER_TILE = 3  # the model is surer of depths and swizzles than of which tile wins
+_NOT_IN_ITS_TABLE = ("weights", "activations", "rows_per_group")
 
 _PADDING = {
     (False, False): "without_padding",
@@ -63,6 +64,11 @@ def emit(order: Order) -> str:
         raise InputError(
             f"msTuner has no kernel for {work}: none with a bias or a batch, and scales only in "
             "a matmul with token_scale=true"
+        )
+    unstated = {name: None for name in _NOT_IN_ITS_TABLE if name in work.fields}
+    if (seeded := work.replace(**unstated)) != work:
+        warn(
+            f"msTuner's table cannot state every field, so seed will file its times under {seeded}"
         )
     configs = _shortlist(space, answer.config)
     plan = space.plan(configs[0])

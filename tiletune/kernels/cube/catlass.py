@@ -174,18 +174,17 @@ S = TypeVar("S", bound=CatlassSpace)
 
 
 class CatlassModel(LaunchModel[S]):
-    def contenders(self) -> Iterator[Columns]:
+    def contenders(self) -> Iterable[Columns]:
         """Branch and bound over output tiles, then depths, then swizzles."""
-        space, default = self.space, columns_of(self.space.default())
-        yield default
-        best = tiles.Best(self.cost(default).item())
-        found = space.output_tiles()
+        space, default = self.space, self.space.default()
+        best, found = tiles.Best(self.cost(columns_of(default)).item()), space.output_tiles()
         sides = space.rows(found["m0"]), Side.cut(self.product.n, found["n0"])
         for some in best.promising(found, least_us(self.product, *sides), first=32):
             deep = space.with_depths(some)
             for few in best.promising(deep, self._least_us(deep), first=16):
                 configs = space.with_swizzles(few)
-                yield best.among(configs, self.cost(configs))
+                best.consider(configs, self.cost(configs))
+        return [tiles.joined([columns_of(default), *best.winners], default)]
 
     def overview(self, config: Config) -> Columns:
         found = self.space.output_tiles()

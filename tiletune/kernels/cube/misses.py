@@ -19,6 +19,8 @@ def lost_share(p: Product, used_bytes: Any) -> Any:
 def first(p: Product, repacks_a: Any = False, repacks_b: Any = False) -> tuple[Any, Any]:
     """At first use. A copy that was just made is in L2, if there is room for it."""
     cold_a, cold_b = traffic.cold_inputs(p)
+    if repacks_a is False and repacks_b is False:
+        return cold_a, cold_b
     evicted = lost_share(p, 2.0 * p.a_bytes * repacks_a + 2.0 * p.b_bytes * repacks_b)
     return (
         np.where(repacks_a, p.a_bytes * evicted, cold_a),
@@ -36,6 +38,8 @@ def in_bands(
     p: Product, direction: Any, band_share: Any, parts: Any, rounds_per_part: Any = 1.0
 ) -> tuple[Any, Any]:
     """What the products fetch again, when the tiles of each are visited as a `Sweep`."""
+    if 2 * (p.a_bytes + p.b_bytes + p.out_bytes) <= p.products * usable_l2_bytes(p):
+        return 0.0, 0.0
     rows = p.m * p.batch / p.products
     held, swept = traffic.held_and_swept(p, rows, direction)
     sweep = traffic.Sweep(held, swept, p.out_bytes / p.products, band_share, parts)

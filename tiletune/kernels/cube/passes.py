@@ -11,6 +11,8 @@ from tiletune.kernels.cube.problem import ACCUMULATOR_BYTES, Product
 
 def repack_us(p: Product, a: Any, b: Any) -> Any:
     """Copying A, B or both into blocks, while the cube cores wait."""
+    if a is False and b is False:
+        return 0.0
     chip, (warm_a, warm_b) = p.chip, traffic.warm_shares(p)
     a_bytes, b_bytes = a * float(p.a_bytes), b * float(p.b_bytes)
     copied_bytes = a_bytes + b_bytes

@@ -58,6 +58,7 @@ class Best:
 
     def __init__(self, time_us: float) -> None:
         self.time_us = time_us
+        self.winners: list[Columns] = []
 
     def promising(self, c: Columns, least_us: Times, first: int) -> Iterator[Columns]:
         """Rows in growing batches: the first ones find a good cost, which prunes the rest."""
@@ -66,10 +67,11 @@ class Best:
             yield take(c, order[:size])
             order, size = order[size:], min(4 * size, _LARGEST_BATCH)
 
-    def among(self, configs: Columns, times: Times) -> Columns:
-        """Those that are as good as any yet."""
-        self.time_us = min(self.time_us, float(times.min()))
-        return take(configs, times == self.time_us)
+    def consider(self, configs: Columns, times: Times) -> None:
+        if times.min() < self.time_us:
+            self.time_us, self.winners = float(times.min()), []
+        if times.min() == self.time_us:
+            self.winners.append(take(configs, times == self.time_us))
 
 
 def similar(p: Product, m0: int, n0: int) -> Iterator[tuple[int, int]]:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tiletune.devices.ascend import cube
-from tiletune.kernels.configs import Columns, Times, count, take
+from tiletune.kernels.configs import Columns, Times, take
 from tiletune.kernels.cube import traffic
 from tiletune.kernels.cube.launch import fairest_deal
 from tiletune.kernels.cube.problem import BLOCK
@@ -18,14 +18,13 @@ from tiletune.kernels.rounding import round_up
 
 def cheapest(p: Problem, best_us: float) -> list[Columns]:
     """All candidates that tie for the lowest cost, given the cost of any one of them."""
-    best, pairs, found = Best(best_us), candidates.output_tiles(p), []
+    best, pairs = Best(best_us), candidates.output_tiles(p)
     for some_pairs in best.promising(pairs, output_tile_bound(p, pairs), first=48):
         tiles = candidates.with_depths(p, some_pairs)
         for some in best.promising(tiles, tile_bound(p, tiles), first=4):
             configs = candidates.with_swizzles(p, some)
-            winners = best.among(configs, cost(p, configs))
-            found.append((best.time_us, winners))
-    return [winners for time_us, winners in found if time_us == best.time_us and count(winners)]
+            best.consider(configs, cost(p, configs))
+    return best.winners
 
 
 def output_tile_bound(p: Problem, c: Columns) -> Times:
