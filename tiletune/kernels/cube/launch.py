@@ -61,35 +61,16 @@ class Timing(NamedTuple):
 
 def timing(p: Product, launch: Launch, at_best: bool = False) -> Timing:
     """`at_best` gives a lower bound for any order of the same tasks."""
-    chip, s = p.chip, launch.schedule
+    constants, s = p.chip.cube, launch.schedule
+    if at_best:
+        launch = launch._replace(refetched_bytes=(0.0, 0.0))
     depth = float(p.k) if launch.depth is None else launch.depth * 1.0
     busy = pipes(p, s, launch.rows.lengths[:, None], launch.columns.lengths, depth)
     tasks = launch.rows.counts[:, None] * launch.columns.counts * (p.batch * launch.splits)
-    count = over_kinds(tasks)
-    cores = np.minimum(count, launch.cores)
-
     # Traffic goes by the mean task, and a core's time by the longest.
-    mean_tasks = tasks * (p.k / (depth * launch.splits))
-    a_bytes, b_bytes = over_kinds(mean_tasks * busy.a_bytes), over_kinds(mean_tasks * busy.b_bytes)
-    again_a, again_b = (0.0, 0.0) if at_best else launch.refetched_bytes
-    missed_a, missed_b = launch.cold_bytes[0] + again_a, launch.cold_bytes[1] + again_b
-    far_us = 1 / (chip.cube.far_miss_bytes_per_cycle * chip.clock_mhz)
-    busy = busy._replace(
-        a_us=busy.a_us + busy.a_far_bytes * (missed_a / np.maximum(a_bytes, p.a_bytes) * far_us),
-        b_us=busy.b_us + busy.b_far_bytes * (missed_b / np.maximum(b_bytes, p.b_bytes) * far_us),
-    )
-    each_us = task_us(p, s, busy)
-    missed_bytes = missed_a + missed_b
-    hit_bytes = np.maximum(a_bytes + b_bytes - missed_bytes, 0.0)
-    each_bytes = busy.line_bytes + chip.cube.write_share * busy.stored_bytes
-    l2_bytes = over_kinds(mean_tasks * each_bytes) - np.minimum(missed_bytes, a_bytes + b_bytes)
-    late_bytes = _late_bytes(p, missed_a, a_bytes, p.a_bytes)
-    late_bytes += _late_bytes(p, missed_b, b_bytes, p.b_bytes)
-    gm_bytes = missed_bytes + chip.cube.repeated_miss_share * late_bytes
-    gm_bytes = gm_bytes + launch.spilled_bytes + traffic.written_back_bytes(p)
-    memory_us = l2_bytes / (chip.l2_bytes_per_us * chip.cube.hit_efficiency)
-    memory_us += gm_bytes / (chip.gm_bytes_per_us * chip.cube.miss_efficiency)
-
+    busy, memory_us, hit_rate = _memory(p, launch, busy, tasks * (p.k / (depth * launch.splits)))
+    each_us, count = task_us(p, s, busy), over_kinds(tasks)
+    cores = np.minimum(count, launch.cores)
     rounds = np.ceil(count / cores)
     if launch.tiles_per_core is None:
         core_us = _even_deal(rounds, tasks, each_us)
@@ -97,18 +78,41 @@ def timing(p: Product, launch: Launch, at_best: bool = False) -> Timing:
         core_us = fairest_deal(launch.cores, tasks, each_us)
     else:
         core_us = over_kinds(launch.tiles_per_core() * each_us[..., None]).max(axis=-1)
-    # A thin last round cannot use the whole memory system.
-    last_share = 1 - (rounds - 1) * cores / count
-    last_core_us, exponent = core_us / rounds, chip.cube.memory_exponent
-    last_us = slowest(exponent, last_core_us, memory_us * last_share)
-    before_us = slowest(exponent, last_core_us, memory_us * cores / count) * (rounds - 1)
 
-    launch_us = chip.cube.start_us + chip.cube.core_launch_us * cores
-    ends_us = busy.fill_us[0, 0] + busy.last_store_us[0, 0] * (1 - s.store_wait)
-    ends_us = ends_us + chip.cube.ramp_share * busy.first_load_us[0, 0] + p.bias * chip.cube.bias_us
-    total_us = launch_us + launch.vector_us + ends_us + before_us + last_us
-    hit_rate = hit_bytes / (hit_bytes + missed_bytes + 1e-9)
+    # A thin last round cannot use the whole memory system.
+    round_us, last_share = core_us / rounds, 1 - (rounds - 1) * cores / count
+    full_us = slowest(constants.memory_exponent, round_us, memory_us * cores / count)
+    last_us = slowest(constants.memory_exponent, round_us, memory_us * last_share)
+    first_us = busy.fill_us[0, 0] + constants.ramp_share * busy.first_load_us[0, 0]
+    ends_us = first_us + p.bias * constants.bias_us + busy.last_store_us[0, 0] * (1 - s.store_wait)
+    launch_us = constants.start_us + constants.core_launch_us * cores
+    total_us = launch_us + launch.vector_us + ends_us + full_us * (rounds - 1) + last_us
     return Timing(tasks, busy, each_us, hit_rate, memory_us, launch_us, total_us)
+
+
+def _memory(p: Product, launch: Launch, busy: Pipes, tasks: Any) -> tuple[Pipes, Any, Any]:
+    """The pipes with their waits for GM, the busy time of the memory system, and L2's hit rate."""
+    chip = p.chip
+    a_bytes, b_bytes = over_kinds(tasks * busy.a_bytes), over_kinds(tasks * busy.b_bytes)
+    (cold_a, cold_b), (again_a, again_b) = launch.cold_bytes, launch.refetched_bytes
+    missed_a, missed_b = cold_a + again_a, cold_b + again_b
+    far_us = 1 / (chip.cube.far_miss_bytes_per_cycle * chip.clock_mhz)
+    waiting = busy._replace(
+        a_us=busy.a_us + busy.a_far_bytes * (missed_a / np.maximum(a_bytes, p.a_bytes) * far_us),
+        b_us=busy.b_us + busy.b_far_bytes * (missed_b / np.maximum(b_bytes, p.b_bytes) * far_us),
+    )
+
+    missed_bytes = missed_a + missed_b
+    loaded_bytes = np.maximum(a_bytes + b_bytes, missed_bytes)
+    each_bytes = busy.line_bytes + chip.cube.write_share * busy.stored_bytes
+    l2_bytes = over_kinds(tasks * each_bytes) - np.minimum(missed_bytes, a_bytes + b_bytes)
+    late_bytes = _late_bytes(p, missed_a, a_bytes, p.a_bytes)
+    late_bytes += _late_bytes(p, missed_b, b_bytes, p.b_bytes)
+    gm_bytes = missed_bytes + chip.cube.repeated_miss_share * late_bytes
+    gm_bytes = gm_bytes + launch.spilled_bytes + traffic.written_back_bytes(p)
+    l2_us = l2_bytes / (chip.l2_bytes_per_us * chip.cube.hit_efficiency)
+    gm_us = gm_bytes / (chip.gm_bytes_per_us * chip.cube.miss_efficiency)
+    return waiting, l2_us + gm_us, 1 - missed_bytes / loaded_bytes
 
 
 def least_us(p: Product, rows: Side, columns: Side) -> Any:
