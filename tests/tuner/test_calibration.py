@@ -119,7 +119,7 @@ def test_trials_of_a_repository():
     trials = [Trial(good, 5.0), Trial(good, None, "crashed"), Trial(illegal, 4.0)]
     subject = Subject.of(work, CHIP.name)
     others = subject._replace(device="ascend910b4"), subject._replace(kernel="mine")
-    found = trial_timings([Run(one, "", "", trials) for one in (subject, *others)], CHIP)
+    found = trial_timings([Run(one, {}, "", trials) for one in (subject, *others)], CHIP)
     assert found.timings == [Timing(work, good, 5.0)]
     assert found.skipped == {
         "the trial failed": 1,
