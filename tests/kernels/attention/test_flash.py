@@ -216,3 +216,8 @@ def test_keys_that_outgrow_l2_are_fetched_again():
 def test_adapt_keeps_the_rows_when_the_heads_change():
     offered = list(space_of(kv_heads=16).adapt(config(16, 256, 4)))
     assert offered == [config(32, 256, 2), config(64, 256, 2)]
+
+
+def test_heads_given_alone_share_the_defaults_rows():
+    assert space_of().filled({"headSplit": 4}) == config(32, 512, 4)
+    assert space_of().filled({"headSplit": 4, "queryBlock": 8}) == config(8, 512, 4)

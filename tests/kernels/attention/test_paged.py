@@ -101,7 +101,7 @@ def test_the_model_counts_each_cores_tasks_as_they_are_dealt(
         straddles = len({head // group for head in heads}) > -(-split // group)
         return (2 if heads.stop == step.heads else straddles) + 3 * (tokens.stop == step.context)
 
-    counts = dealt(step, split, step.ranges(ranges), 24)
+    counts = dealt(sequences, step.heads, group, split, step.ranges(ranges), 24)
     for core in range(24):
         listed = Counter(kind(*task[1:]) for task in step.tasks_of(core, 24, config(split, ranges)))
         assert counts[core].tolist() == [listed[n] for n in range(6)]

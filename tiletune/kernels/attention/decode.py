@@ -16,7 +16,7 @@ from tiletune.devices.ascend import vector
 from tiletune.devices.ascend.chip import AscendChip
 from tiletune.kernels.attention.pipeline import Cache
 from tiletune.kernels.configs import Config
-from tiletune.kernels.rounding import ceil_div
+from tiletune.kernels.rounding import ceil_div, round_up
 
 _CYCLE_LIMIT = 1024  # a core's tasks repeat; a longer cycle is taken to repeat from here
 
@@ -82,20 +82,22 @@ class Decode(NamedTuple):
             yield sequence, heads, range(self.context)[task % ranges * length :][:length]
 
 
-@lru_cache(maxsize=8192)
-def dealt(step: Decode, split: int, ranges: int, cores: int) -> NDArray[np.float64]:
-    """How many tasks of each of six kinds each core gets.
+@lru_cache(maxsize=4096)
+def dealt(
+    sequences: int, heads: int, sharing: int, split: int, ranges: int, cores: int
+) -> NDArray[np.float64]:
+    """How many tasks of each of six kinds each core gets, where `sharing` heads have one KV head.
 
     The first three are a full group of heads, one that straddles one more KV head, and the last
     group. The others are the same for the last range of the context.
     """
-    groups = ceil_div(step.heads, split)
+    groups = ceil_div(heads, split)
     period = groups * ranges
-    turns = ceil_div(step.sequences * period - np.arange(cores)[:, None], cores)
+    turns = ceil_div(sequences * period - np.arange(cores)[:, None], cores)
     cycle = min(period // math.gcd(period, cores), int(turns[0, 0]), _CYCLE_LIMIT)
     core, turn = np.arange(cores)[:, None], np.arange(cycle)
     group, part = np.divmod((core + cores * turn) % period, ranges)
-    straddles = step.kv_heads_touched(group * split, split) - ceil_div(split, step.group)
+    straddles = group * split % sharing + split > round_up(split, sharing)
     kind = np.where(group == groups - 1, 2, straddles) + 3 * (part == ranges - 1)
     times = ceil_div(turns - turn, cycle)
     counts = np.bincount((6 * core + kind).ravel(), times.ravel(), 6 * cores)

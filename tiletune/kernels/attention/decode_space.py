@@ -124,7 +124,8 @@ class DecodeModel(AttentionModel[DecodeSpace]):
         chip, split = self.space.chip, columns["headSplit"]
         ranges, length = (f(columns["contextSplit"]) for f in (step.ranges, step.range_tokens))
         pairs = zip(split.tolist(), ranges.tolist(), strict=True)
-        counts = np.array([dealt(step, *pair, chip.cube_cores) for pair in pairs])
+        shape = step.sequences, step.heads, step.group
+        counts = np.array([dealt(*shape, *pair, chip.cube_cores) for pair in pairs])
         counts = counts.reshape(len(split), chip.cube_cores, 6)
 
         last_heads, fewest = (step.heads - 1) % split + 1, ceil_div(split, step.group)

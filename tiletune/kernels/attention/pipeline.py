@@ -146,17 +146,7 @@ def finish_us(chip: AscendChip, cache: Cache, rows: Rows) -> Any:
 def chunk_us(
     chip: AscendChip, cache: Cache, rows: Rows, tokens: Any, masked: Any, missed: Any = 0.0
 ) -> Chunk:
-    half = _on_one_vector(chip, rows)
     timing, width = chip.mixed, BYTES[cache.dtype]
-    row_scores = half * round_up(tokens, _LANES)
-    # Scale, row maximum, subtract, exponentiate, row sum and narrow, in float32.
-    softmax = _vector_us(chip, row_scores, _SOFTMAX, moved_bytes=4 + width)
-    across_lanes = vector.instruction_cycles(chip, "reduce", "float32", half * _LANES)
-    softmax = (
-        softmax + 2 * across_lanes / chip.clock_mhz * timing.vector_scale
-    )  # each row's maximum and sum
-    mask = _vector_us(chip, row_scores, ("cast", "binary"), moved_bytes=width)
-    outputs = half * round_up(cache.value_size, 16)
     scores = _cube_cycles(chip, cache, rows, tokens, cache.key_size, tokens)
     values = _cube_cycles(chip, cache, rows, tokens, cache.value_size, cache.value_size)
     # A core has few requests in flight, so GM's latency limits it even when GM is idle.
@@ -165,11 +155,12 @@ def chunk_us(
     column = float(width) * rows.total / timing.load_bytes_per_cycle  # of queries or of weights
     scores[0] = scores[0] + waiting / 2 + column * cache.key_size * cache.reloads_queries
     values[0] = values[0] + waiting / 2 + column * tokens
+    half = _on_one_vector(chip, rows)
     return Chunk(
         scores=[cycles / chip.clock_mhz for cycles in scores],
         values=[cycles / chip.clock_mhz for cycles in values],
-        softmax=softmax + masked * (mask + half * timing.mask_row_us),
-        rescale=accumulate_us(chip, outputs),
+        softmax=_softmax_us(chip, half, tokens, masked, width),
+        rescale=accumulate_us(chip, half * round_up(cache.value_size, 16)),
     )
 
 
@@ -219,6 +210,16 @@ def _cube_cycles(
     written_bytes = 4.0 * rows.total * results
     write = multiplies * timing.multiply_cycles + written_bytes / timing.write_bytes_per_cycle
     return [load, to_l0, multiply, write]
+
+
+def _softmax_us(chip: AscendChip, rows: Any, tokens: Any, masked: Any, width: int) -> Any:
+    """Scale, row maximum, subtract, exponentiate, row sum and narrow, in float32."""
+    scores = rows * round_up(tokens, _LANES)
+    across_lanes = 2 * vector.instruction_cycles(chip, "reduce", "float32", rows * _LANES)
+    plain_us = _vector_us(chip, scores, _SOFTMAX, moved_bytes=4 + width)
+    plain_us = plain_us + across_lanes / chip.clock_mhz * chip.mixed.vector_scale
+    mask_us = _vector_us(chip, scores, ("cast", "binary"), moved_bytes=width)
+    return plain_us + masked * (mask_us + rows * chip.mixed.mask_row_us)
 
 
 def _vector_us(chip: AscendChip, elements: Any, kinds: Sequence[str], moved_bytes: int) -> Any:

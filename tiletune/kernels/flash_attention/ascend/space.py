@@ -28,6 +28,7 @@ _VENDOR_KEY_BLOCK = 512
 _LEAST_KEY_BLOCK = 2 * TILE  # a block's masked keys are one chunk, and may lie in two pages
 _LARGEST_KEY_BLOCK = 8192  # a vector core takes this many scores at a time, and whole rows
 _KEY_BLOCKS = (256, 384, 512, 640, 768, 1024, 2048)
+_HEADS = (1, 2, 3, 4, 8, 16, 32, 64, 128)
 _ROWS = (16, 32, 48, 64, 80, 96, 112, 128)
 
 
@@ -59,7 +60,8 @@ class PrefillSpace(AttentionSpace):
         """A KV head's heads in equal parts, each with the tokens that fill some rows of the cube.
         No block is larger than its sequence needs."""
         prefill, group = self.prefill, self.prefill.group
-        splits = {ceil_div(group, ceil_div(group, n)) for n in range(1, min(group, TILE) + 1)}
+        most = {*_HEADS, max(1, TILE // prefill.tokens)}
+        splits = {ceil_div(group, ceil_div(group, n)) for n in most}
         shapes = {
             (min(rows // n, prefill.tokens), n) for n in splits for rows in _ROWS if rows >= n
         }
@@ -84,6 +86,13 @@ class PrefillSpace(AttentionSpace):
         length = min(self.prefill.tokens, rows)
         split = max(1, min(self.prefill.group, rows // length // 2 * 2))
         return {"queryBlock": length, "keyBlock": keys, "headSplit": split}
+
+    def filled(self, given: Config) -> Config:
+        """Heads given without a block share the default's rows."""
+        default = self.default()
+        rows = default["queryBlock"] * default["headSplit"]
+        length = min(default["queryBlock"], max(1, rows // max(1, given.get("headSplit", 1))))
+        return {**default, "queryBlock": length, **given}
 
     def plan(self, config: Config) -> dict[str, Any]:
         prefill, tasks = self.prefill, self.prefill.task_count(config)
