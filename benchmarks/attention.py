@@ -20,7 +20,7 @@ from tiletune.tuner.settings import Settings
 DECODE = {"mixed.decode_setup_us": 10.0, "mixed.kv_head_us": 2.0, "mixed.burst_bytes": 128.0}
 PREFILL = {"mixed.prefill_setup_us": 10.0, "mixed.mask_row_us": 0.02, "mixed.vector_scale": 1.0}
 FOLDS, STEPS, ROWS_FITTED = 5, 4, 240
-PROFILED_WEIGHT = 8  # they are few, but time one kernel alone and cold, as the model does
+PROFILED_WEIGHT = 16  # they are few, but time one kernel alone and cold, as the model does
 PROBE, LARGEST_STEP = 0.05, 0.7  # in logarithms
 LOOP_WARM_SHARE = 2 / 3  # the largest cache that the timed loops keep whole in L2 is 128 MiB
 

@@ -173,15 +173,15 @@ class MixedTiming:
     other layers have pushed it out."""
 
     # Attention's. Those marked as fitted come from benchmarks/attention.py, as `burst_bytes` does.
-    decode_setup_us: float = 6.0
-    """What decode attention takes beyond `launch_us`, whatever its size. Fitted."""
-    prefill_setup_us: float = 20.0
-    """The same for prefill. Fitted."""
-    mask_row_us: float = 0.028
+    decode_setup_us: float = 3.9
+    """What paged attention takes beyond `launch_us`, whatever its size. Fitted."""
+    prefill_setup_us: float = 18.4
+    """The same for prefill, to which it is fitted, and for MLA, whose tasks have as many rows."""
+    mask_row_us: float = 0.025
     """A vector core fetching one row of a mask. Fitted."""
-    vector_scale: float = 0.76
+    vector_scale: float = 0.776
     """A vector stage's time over the sum of its transfers and arithmetic, which overlap. Fitted."""
-    kv_head_us: float = 2.45
+    kv_head_us: float = 2.9
     """The least time that a task spends on a KV head, however few its tokens. Fitted."""
     miss_bytes_per_cycle: float = 70.0
     """A miss delays its core by a cycle per this many bytes. As for the cube's loads."""

@@ -93,16 +93,13 @@ class DecodeSpace(AttentionSpace):
 
 
 class DecodeModel(AttentionModel[DecodeSpace]):
-    constants = AttentionModel.constants + " mixed.decode_setup_us mixed.merge_us vector_cores"
+    constants = AttentionModel.constants + " mixed.merge_us vector_cores"
 
     def stock(self, heads: int, ranges: Iterable[int], chunk: int) -> float:
         """A vendor's kernel, with the best of `ranges`. It need not keep to the space's limits."""
         step = self.space.step._replace(short_chunk=chunk, long_chunk=chunk)
         columns = grid(headSplit=[heads], contextSplit=sorted(ranges))
         return float(self.time_us(self._schedule(step, columns)).min()) * self._correction()
-
-    def launch_us(self) -> float:
-        return self.space.chip.mixed.launch_us + self.space.chip.mixed.decode_setup_us
 
     def schedule(self, columns: Columns) -> Schedule:
         return self._schedule(self.space.step, columns)

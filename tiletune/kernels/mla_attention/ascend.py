@@ -60,7 +60,10 @@ class MlaSpace(DecodeSpace):
 
 
 class MlaModel(DecodeModel):
-    constants = DecodeModel.constants + " l0a_bytes l0c_bytes l1_bytes"
+    constants = DecodeModel.constants + " l0a_bytes l0c_bytes l1_bytes mixed.prefill_setup_us"
+
+    def launch_us(self) -> float:
+        return self.space.chip.mixed.launch_us + self.space.chip.mixed.prefill_setup_us
 
     def stock_us(self) -> float:
         """FusedInferAttentionScore, which gives spare cores ranges of at least a chunk."""

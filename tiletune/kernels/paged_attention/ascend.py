@@ -78,6 +78,10 @@ class PagedSpace(DecodeSpace):
 class PagedModel(DecodeModel):
     space: PagedSpace
     version = 2
+    constants = DecodeModel.constants + " mixed.decode_setup_us"
+
+    def launch_us(self) -> float:
+        return self.space.chip.mixed.launch_us + self.space.chip.mixed.decode_setup_us
 
     def stock_us(self) -> float:
         """FusedInferAttentionScore. With grouped heads its task is one KV head, and it cuts few,
