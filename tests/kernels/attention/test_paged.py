@@ -215,7 +215,8 @@ def test_a_short_context_costs_as_much_as_its_kv_heads():
 
 
 def test_adapt_offers_splits_that_line_up():
-    assert [c["headSplit"] for c in space_of(num_tokens=99).adapt(config(7))] == [7, 4, 8]
+    offered = space_of(num_tokens=96).adapt(config(7))
+    assert offered == [config(7), config(4), config(8)]
 
 
 def test_akg_round_trip():

@@ -3,6 +3,7 @@
 Every sequence is taken to be `context` long.
 """
 
+import math
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
@@ -79,7 +80,7 @@ class DecodeSpace(AttentionSpace):
 
     def adapt(self, config: Config) -> Iterable[Config]:
         """The same heads, and the nearest on each side that line up with the KV heads; each with
-        the same ranges, none, and those that fill one or two rounds."""
+        the same ranges, none, and those that fill whole rounds."""
         step, cores = self.step, self.chip.cube_cores
         split = min(config["headSplit"], step.heads)
         aligned = [n for n in self.head_splits() if n % step.group == 0 or step.group % n == 0]
@@ -87,7 +88,8 @@ class DecodeSpace(AttentionSpace):
         pairs = []
         for heads in [split, *nearest] if split > 0 else []:
             tasks = step.task_count(heads, 1)
-            for ranges in (config["contextSplit"], 1, cores // tasks, 2 * cores // tasks):
+            filling = cores // tasks, 2 * cores // tasks, cores // math.gcd(cores, tasks)
+            for ranges in (config["contextSplit"], 1, *filling):
                 pairs.append((heads, step.ranges(max(1, min(ranges, cores)))))
         return [dict(zip(self.parameters, pair, strict=True)) for pair in dict.fromkeys(pairs)]
 
