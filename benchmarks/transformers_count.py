@@ -47,7 +47,10 @@ def build(raw):
     config = transformers.CONFIG_MAPPING[raw["model_type"]].from_dict(copy.deepcopy(raw))
     vars(config).pop("quantization_config", None)
     nested = config.get_text_config()
+    named = getattr(transformers, (raw.get("architectures") or [""])[0] or "-", None)
     with torch.device("meta"):
+        if named is not None and named.config_class is type(config):
+            return named._from_config(config)
         if nested is not config and config.model_type in WRAPPERS:
             return transformers.AutoModelForImageTextToText.from_config(config)
         if config.model_type not in DECODERS and config.model_type in WRAPPERS:

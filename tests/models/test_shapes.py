@@ -230,6 +230,15 @@ def test_an_encoder_has_no_cache_and_sees_its_whole_input():
     assert found["head"].skipped and layers(bert)["attention"].skipped
 
 
+@pytest.mark.parametrize(
+    ("named", "has_head"),
+    [("LlamaForCausalLM", True), ("LlamaModel", False), ("LlamaForSequenceClassification", False)],
+)
+def test_a_model_that_embeds_or_scores_has_no_head(named, has_head):
+    found = layers(LLAMA | {"architectures": [named]})
+    assert (found["head"].workload is not None, named not in found.warned) == (has_head, has_head)
+
+
 # Counted from the modules that transformers 5.27 builds.
 PUBLISHED = {
     "deepseek-v3": 36_624_596_992,

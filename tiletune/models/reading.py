@@ -139,8 +139,9 @@ def _layer(config: Config, ranks: Ranks) -> Iterator[Block]:
 def _head(config: Config, ranks: Ranks) -> Iterator[Block]:
     width, vocabulary = config.required("width"), config.size("vocabulary")
     yield norm(config, "norm", width)
-    encoder, classes = is_encoder(config), str(config.get("architectures") or "LM")
-    if re.search("Classification|Reward", classes) or (encoder and "LM" not in classes):
+    encoder = is_encoder(config)
+    if named := _headless_class(config):
+        config.guesses[f"no head, as the class is {shown(named, 48)}"] = None
         yield Skipped("head", "this class of model predicts no tokens")
     elif not vocabulary:
         config.guesses["no head, as vocab_size is missing"] = None
@@ -153,6 +154,17 @@ def _head(config: Config, ranks: Ranks) -> Iterator[Block]:
         padded = ceil_div(vocabulary, _VOCABULARY_MULTIPLE) * _VOCABULARY_MULTIPLE
         columns, bias = ranks.share(padded, "padded vocabulary"), bool(config.flag("head_bias"))
         yield Linear("head", inner, columns, bias=bias, last_token_only=not encoder)
+
+
+def _headless_class(config: Config) -> str | None:
+    """The class that the checkpoint names, if that embeds or scores a text."""
+    classes = config.get("architectures")
+    named = str(classes[0]) if isinstance(classes, list) and classes else "LM"
+    if re.search("Classification|Reward", named):
+        return named
+    family = re.sub(r"[\W_]", "", str(config.get("model_type"))).lower()
+    is_bare = is_encoder(config) or named.lower() == f"{family}model"
+    return named if is_bare and not re.search("LM|PreTraining", named) else None
 
 
 def _counted(placed: list[_Placed]) -> dict[Block, int]:
@@ -193,7 +205,7 @@ def _doubts(config: Config, model_type: str) -> Iterator[str]:
         what = f"the family {shown(model_type, 40)} is not known" if model_type else "no model_type"
         yield f"{what}, so the model is read from its fields alone.{guesses}"
     elif guesses:
-        yield f"some shapes may be wrong.{guesses}"
+        yield f"its fields do not say everything.{guesses}"
     if unread := config.not_understood():
         more = f" and {len(unread) - _FIELDS_SHOWN} more" * (len(unread) > _FIELDS_SHOWN)
         listed = ", ".join(unread[:_FIELDS_SHOWN])
