@@ -112,7 +112,7 @@ def test_the_cpu_runs_the_models_dtype_and_skips_what_it_has_no_kernel_for():
 _FACTS = """like nested needs spells ignores layer_kinds one_block_a_layer encoder head_transform
 norm qk_norm_spans_heads v_norm gate_kind indexed_kind double_layers window_kv_factor recurrent
 mlp_width_is_both mlp_beside_experts lone_expert router_bias expert_bias shared_width_is_each
-shared_gate"""
+shared_gate experts_module"""
 
 
 def test_no_entry_of_a_family_is_misspelt():

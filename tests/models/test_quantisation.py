@@ -127,6 +127,23 @@ def test_types_that_the_chip_lacks_fall_back_with_a_warning(stated, named):
     assert named in found.warned and found["qkv"].workload["dtype"].endswith("float16")
 
 
+def test_experts_beside_an_mlp_that_is_left_out_stay_quantised():
+    stated = {"model_type": "gemma4_text", "enable_moe_block": True}
+    left_out = COMPRESSED | {"ignore": ["model.language_model.layers.*.mlp*"]}
+    counts = int8_counts(layers(LLAMA | EXPERTS | stated | {"quantization_config": left_out}))
+    assert counts["expert down"] == 3 and "mlp down" not in counts
+
+
+@pytest.mark.parametrize(("down", "is_named"), [("W8A8_DYNAMIC", False), ("FLOAT", True)])
+def test_an_expert_with_two_schemes_is_named(down, is_named):
+    expert = "model.layers.0.mlp.experts.0"
+    tensors = {f"{expert}.up_proj.weight": "W8A8_DYNAMIC", f"{expert}.down_proj.weight": down}
+    found = layers(
+        LLAMA | EXPERTS | {"quantization_config": tensors | {"model_quant_type": "W8A8"}}
+    )
+    assert ("experts.0.down_proj" in found.warned) == is_named
+
+
 def test_all_weights_are_nz_on_310p():
     assert layers(LLAMA, device="ascend310p3").fields("head", *TYPES)[1:] == ["float16", True, "nz"]
 

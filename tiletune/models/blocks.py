@@ -67,7 +67,7 @@ class Experts(NamedTuple):
     gated: bool
     activation: str
     bias: bool
-    module: str = "mlp.experts.0.up_proj"
+    module: str
     scheme: Scheme | None = None
 
 

@@ -39,6 +39,7 @@ def expert_blocks(config: Config, ranks: Ranks) -> Iterator[Block]:
         _is_gated(config),
         _activation(config),
         bias=bool(config.family.get("expert_bias")),
+        module=f"{config.family.get('experts_module', 'mlp.experts')}.0.up_proj",
     )
     if latent:
         yield Linear("latent up", latent, width, "mlp.fc2_latent_proj")

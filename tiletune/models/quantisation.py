@@ -19,7 +19,7 @@ _PATTERN_CHARS = 500_000
 _LAYER = re.compile(r"(?:^|\.)(?:layers|h|blocks)\.(\d{1,6})(\..*|$)")
 # Modules that need no match: they are no linear layer, or follow the one that they are fused with.
 _IMPLIED = re.compile(
-    r"norm|ln_|bias|conv|router|gate$|gate_proj|indexer|rotary|[kv]_proj|kv_[ab]|in_proj_[abz]"
+    r"norm|ln_|bias|conv|router|gate$|gate_proj|index|rotary|[kv]_proj|kv_[ab]|in_proj_[abz]"
     r"|w1$|experts\.[1-9]"
 )
 # Projections that a server fuses have one scheme, so one of them stands for the others.
@@ -88,7 +88,7 @@ class Quantisation:
         return [
             name
             for name, scheme in self._unmatched.items()
-            if scheme != self.usual
+            if scheme != self._named.get(_expert_up(name), self.usual)
             and int(name.split(".")[1]) < layers
             and not _IMPLIED.search(name)
         ]
@@ -220,6 +220,11 @@ def _scheme(word: object) -> Scheme | None:
     if name in ("w8a8_dynamic", "w8a8_int8"):
         return Scheme("w8a8", dynamic=True)
     return Scheme(name)
+
+
+def _expert_up(name: str) -> str:
+    """For an expert's down projection, the name of the one whose scheme it is given."""
+    return name.replace("down_proj", "up_proj") if name.endswith("experts.0.down_proj") else ""
 
 
 def _without_prefix(pattern: str) -> str:

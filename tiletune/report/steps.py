@@ -187,7 +187,7 @@ def _print_changes(steps: Sequence[StepTime]) -> None:
         ("tuning matters in", changes(steps)),
         (f"keep {baseline} in", changes(steps, is_gain=False)),
     ):
-        columns = [title, "most at", f"{baseline} us", "tuned us", "gain", "of step"]
+        columns = [title, "most at", f"{baseline} us", "tuned us", "gain", "step time"]
         rows = [
             [
                 share.use.layer,
