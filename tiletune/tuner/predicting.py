@@ -1,12 +1,14 @@
 """Tuning one workload on the cost model."""
 
 import time
+from collections.abc import Iterable, Iterator
+from itertools import chain
 
 import numpy as np
 
 from tiletune.devices.base import Device
 from tiletune.kernels.base import Workload
-from tiletune.kernels.configs import Columns, Config, columns_of, config_at, take
+from tiletune.kernels.configs import Columns, Config, columns_of, config_at, count, take
 from tiletune.kernels.space import Space, model_of
 from tiletune.repository.filing import predicted_record
 from tiletune.repository.records import EXACT, Record
@@ -15,6 +17,7 @@ from tiletune.tuner.loop import search_loop
 from tiletune.tuner.settings import Settings
 
 _USUAL_TRIALS = 200
+_FEW_CONFIGS = 1000
 
 
 def predict_best(work: Workload, device: Device, settings: Settings) -> Record:
@@ -27,7 +30,8 @@ def predict_best(work: Workload, device: Device, settings: Settings) -> Record:
     record = predicted_record(space, config)
     assert record.time_us and record.default_time_us
     if record.default_time_us < record.time_us * (1 + model_of(space).least_gain):
-        record = predicted_record(space, space.default())
+        default = space.completed(space.default())
+        record = record._replace(config=default, time_us=record.default_time_us)
     return record._replace(strategy=strategy_label(settings), trials=trials)
 
 
@@ -42,15 +46,25 @@ def strategy_label(settings: Settings) -> str:
 def optimum(space: Space) -> Config:
     """The lowest cost of the whole space. Ties go to the config nearest the default."""
     default = space.default()
-    best_us = float(model_of(space).cost(columns_of(default))[0])
-    tied = [default]
-    for columns in model_of(space).contenders():
+    best_us, tied = np.inf, [default]
+    for columns in _batched(chain([columns_of(default)], model_of(space).contenders())):
         times = model_of(space).cost(columns)
         if len(times) and times.min() <= best_us:
             tied = tied if times.min() == best_us else []
             best_us = float(times.min())
             tied.append(_nearest(take(columns, times == best_us), default))
     return _nearest(columns_of(*tied), default)
+
+
+def _batched(parts: Iterable[Columns]) -> Iterator[Columns]:
+    """A cost model takes about as long for one config as for a hundred, so few go together."""
+    few: list[Columns] = []
+    for part in parts:
+        if count(part) > _FEW_CONFIGS:
+            yield part
+        elif count(part):
+            few.append(part)
+    yield {name: np.concatenate([part[name] for part in few]) for name in few[0]}
 
 
 def _nearest(columns: Columns, default: Config) -> Config:

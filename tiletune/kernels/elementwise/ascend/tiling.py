@@ -54,6 +54,7 @@ class Tiling:
         self._inner_first = inner_first
         self._doubling = inner_first[free:MAX_TILED_LOOPS]
         self._fixed = inner_first[MAX_TILED_LOOPS:]
+        self._defaults: dict[int, tuple[list[int], int]] = {}
 
     def _smallest(self, loop: int) -> int:
         size = self.nest.sizes[loop]
@@ -151,6 +152,12 @@ class Tiling:
         return tiles
 
     def default(self, vector_cores: int) -> tuple[list[int], int]:
+        if vector_cores not in self._defaults:  # a job asks five times
+            self._defaults[vector_cores] = self._vendors_rule(vector_cores)
+        tiles, double_buffer = self._defaults[vector_cores]
+        return list(tiles), double_buffer
+
+    def _vendors_rule(self, vector_cores: int) -> tuple[list[int], int]:
         """The vendor's rule for several loops: share the work among cores, then grow each tile,
         from the innermost out, as far as double buffering allows."""
         tiles = list(self.smallest)
