@@ -16,7 +16,7 @@ nn = torch.nn
 
 from tiletune.torch import accelerate  # noqa: E402
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*no repository is there")
+pytestmark = pytest.mark.filterwarnings("error::tiletune.TiletuneWarning")
 
 
 @pytest.fixture(autouse=True)
@@ -224,7 +224,8 @@ def test_a_failure_leaves_the_model_as_it_was(monkeypatch, tmp_path):
 
 def test_tuning_stores_configs_that_the_next_call_finds():
     options = {"rows": [1, 4], "db": "my.db"}
-    assert accelerate(nn.Linear(64, 64), time_limit_s=0.1, **options).tuned == 0
+    with pytest.warns(tiletune.TiletuneWarning, match="my.db: no repository"):
+        assert accelerate(nn.Linear(64, 64), time_limit_s=0.1, **options).tuned == 0
     assert accelerate(nn.Linear(64, 64), time_limit_s=4, **options).tuned >= 1
     first = accelerate(nn.Linear(64, 64), **options).layers[""].steps[0]
     assert (first.workload["m"], first.match, first.evidence) == (1, "exact", "measured")

@@ -60,7 +60,10 @@ def accelerate(
 
     # All that can fail comes before the first change to the model.
     tuned = _tune(counts, rows, device, db, deadline_s) if time_limit_s else 0
-    builds = {work: tiletune.build(work, device, db, rows=rows) for work in counts}
+    with warnings.catch_warnings():
+        if not (db or os.environ.get("TILETUNE_DB")):  # No path was mistyped, and the report tells.
+            warnings.filterwarnings("ignore", ".*no repository is there")
+        builds = {work: tiletune.build(work, device, db, rows=rows) for work in counts}
     for weight in served:
         _pack(weight, {name: builds[works[name]] for name in weight.layers}, to_int8)
     skipped = {name: one.obstacle for one in weights for name in one.layers if one.obstacle}

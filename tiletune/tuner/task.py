@@ -8,6 +8,7 @@ from functools import partial
 from typing import NamedTuple, Self
 
 from tiletune.devices.base import Device
+from tiletune.devices.cpu import CpuDevice
 from tiletune.errors import InputError
 from tiletune.formats.alias import Alias
 from tiletune.formats.request import Request
@@ -71,6 +72,8 @@ class Task(NamedTuple):
     @contextmanager
     def rig(self, settings: Settings, builds: Builds, workers: Workers) -> Iterator[Rig]:
         space, timeout_s, pool = self.space, settings.timeout_s, workers.pool(self.space.device)
+        if pool is None and isinstance(space.device, CpuDevice):  # also for a user's command
+            space.device.check_measurable()
         step: Step | Compile | None = self.build
         elsewhere = workers.builders(space.device)
         jobs = settings.build_jobs or (elsewhere[1] if elsewhere else 1)

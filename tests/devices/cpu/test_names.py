@@ -9,6 +9,8 @@ import tiletune
 from tiletune import devices
 from tiletune.devices.cpu import from_name, host
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*no repository is there")
+
 XEON = "intel-xeon-gold-6148-6-85-avx512-32k-1m-28160k-20t"
 WORK = tiletune.workload("matmul", m=2, k=3, n=2, dtype="float32")
 A, B = np.ones((2, 3), np.float32), np.ones((3, 2), np.float32)
@@ -32,8 +34,9 @@ def test_another_cpu_serves_source_but_neither_runs_nor_measures(run, tmp_path):
     assert (kernel.device, kernel.plan["lanes"]) == (XEON, 16)
     with pytest.raises(tiletune.InputError, match="another CPU than this machine's"):
         kernel(A, B)
-    with pytest.raises(tiletune.TiletuneError, match="another CPU than this machine's"):
-        tiletune.tune(WORK, XEON, tmp_path / "none.db")
+    for measure in (None, "echo 3", lambda config: 3):
+        with pytest.raises(tiletune.TiletuneError, match="another CPU than this machine's"):
+            tiletune.tune(WORK, XEON, tmp_path / "none.db", measure=measure)
 
 
 def test_this_cpu_runs_with_any_threads_but_measures_only_with_the_cores(tmp_path):

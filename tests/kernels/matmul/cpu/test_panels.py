@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import tiletune
 from tests.devices.cpu.sanitizer import check_against_numpy, check_sanitized, cpu
 from tests.kernels.matmul.cpu.spaces import TYPES, matmul, on_panels
 from tests.kernels.matmul.cpu.test_space import CHIPS, SIZES, chip
@@ -155,3 +156,22 @@ def test_refusals_name_the_limit(changes, refusal):
     space, legal = matmul(999, 999, 999, chip(), **LAYER), on_panels(96, 256, 256, 6, 64)
     assert space.refusal(legal) is None
     assert space.refusal(legal | changes).startswith(refusal)
+
+
+def test_a_range_is_built_from_the_repository(run):
+    work, rng = layer(1, weights="cold").workload, np.random.default_rng(0)
+    pinned = on_panels(3, 32, 32, 3, 2 * cpu().lanes)
+    text = ",".join(f"{name}={value}" for name, value in pinned.items())
+    run("pin", *str(work.replace(m=4)).split(), "--device", "cpu", "--config", text)
+    kernel = tiletune.build(work, "cpu", rows=[16, 4])
+    assert [(step.workload["m"], step.config == pinned) for step in kernel.steps] == [
+        (4, 1),
+        (16, 0),
+    ]
+    a, b, bias = tensor(rng, 7, 83), tensor(rng, 75, 83), tensor(rng, 75)
+    np.testing.assert_array_equal(kernel(a, kernel.pack(b), bias), linear(a, b, bias))
+    ranged = str(work).replace("m=1 ", "m=1..8 ").split()
+    source = run("build", *ranged, "--device", "cpu", "--emit", "source").stdout
+    assert "Config for m up to 4: m0=3 k0=32 n0=32" in source
+    with pytest.raises(InputError, match="it must list 1 to"):
+        tiletune.build(work, "cpu", rows=[])
