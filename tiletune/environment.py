@@ -70,7 +70,7 @@ def described_device() -> Device | None:
 def _usual_device(kernel: Kernel | None) -> str:
     """A user's kernel is measured, and here, unless its file names just one device."""
     if kernel is None or not kernel.is_own:
-        return devices.DEFAULT
+        return (kernel and kernel.device_at_hand()) or devices.DEFAULT
     only = kernel.devices[0] if len(kernel.devices) == 1 else "cpu"
     return devices.DEFAULT if only == "ascend" else only
 

@@ -148,7 +148,7 @@ def run_with_progress(
         with JobProgress(len(placed)) as progress:
             return run_jobs(store, placed, settings, workers, progress.reach)
     except KeyboardInterrupt:
-        common.say(f"interrupted. {job_kind(store, settings).after_interrupt}")
+        common.say(f"interrupted. {job_kind(store, settings, placed).after_interrupt}")
         raise typer.Exit(130) from None
 
 

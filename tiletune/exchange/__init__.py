@@ -29,6 +29,8 @@ FORMATS = {
     "cann": Format("cann", "one device, a folder for TUNE_BANK_PATH", reads=True, one_device=True),
     "mstuner": Format("mstuner", "its times", reads=True, writes=False),
     "json": Format("json", "everything", reads=True, whole=True, media_type="application/json"),
+    "vllm": Format("vllm", "a folder for VLLM_TUNED_CONFIG_FOLDER", reads=True),
+    "sglang": Format("sglang", "a folder for SGLANG_MOE_CONFIG_DIR"),
     "akg": Format(
         "akg",
         "one device, for MS_GRAPH_KERNEL_TILING",

@@ -15,8 +15,9 @@ from tiletune.repository.spaces import Spaces
 class Input:
     """A file to seed from, or the body of a request, which has no path."""
 
-    def __init__(self, path: Path | None) -> None:
-        self.path = path
+    def __init__(self, path: Path | None, namesakes: Sequence[Path] = ()) -> None:
+        """`namesakes` are the files of its name in all the folders that are being seeded."""
+        self.path, self.namesakes = path, namesakes
 
     @classmethod
     def body(cls, value: Any) -> Self:

@@ -1,14 +1,17 @@
 """Reading what `seed` is given: files in any of the formats, folders of them, or databases."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
-from tiletune import bounds, exchange
-from tiletune.errors import InputError, warn
+from tiletune import bounds, devices, exchange
+from tiletune.errors import InputError, plural, warn
 from tiletune.exchange.base import Input, Options
 from tiletune.files import blamed_on
+from tiletune.kernels.engines.files import read_name
 from tiletune.repository import is_database
+from tiletune.repository.mapping import is_export
 from tiletune.repository.records import Contents, Record
 from tiletune.repository.spaces import Spaces
 from tiletune.repository.sqlite.store import Store
@@ -19,7 +22,10 @@ _WARNINGS_SHOWN = 10
 
 def read_seeds(paths: Sequence[Path], options: Options) -> Contents:
     """Records keep the device that they name. All else goes to the device of `options`."""
-    return Contents.joined([_read(file, options) for path in paths for file in _files(path)])
+    files, by_name = [file for path in paths for file in _files(path)], defaultdict(list)
+    for file in files:
+        by_name[file.name].append(file)
+    return Contents.joined([_read(file, by_name[file.name], options) for file in files])
 
 
 def read_input(given: Input, options: Options) -> Contents:
@@ -53,12 +59,32 @@ def _files(path: Path) -> list[Path]:
             f"{path}: holds {len(found)} {', '.join(_SUFFIXES)} files; "
             f"1 to {bounds.SWEEP} are allowed"
         )
-    return found
+    if not any(read_name(file.name) for file in found):
+        return found
+    # vLLM and SGLang keep other kernels' files beside those that we read.
+    others = {file for file in found if not read_name(file.name) and _is_foreign(file)}
+    if others:
+        warn(f"{path}: passed over {plural(len(others), 'other file')}, such as {min(others).name}")
+    return [file for file in found if file not in others]
 
 
-def _read(path: Path, options: Options) -> Contents:
+def _is_foreign(path: Path) -> bool:
+    """Sound JSON of no known format. A damaged export, or a table that lost its name, is not."""
+    if path.suffix.lower() != ".json" or is_database(path):
+        return False
+    given = Input(path)
+    with blamed_on(path):
+        if is_export(given.json) or ("device_name=" in path.name and path.name[:2] in ("E=", "N=")):
+            return False
+    try:
+        return exchange.read(given, Options(devices.find(devices.DEFAULT), Spaces({}))) is None
+    except InputError:
+        return True
+
+
+def _read(path: Path, namesakes: Sequence[Path], options: Options) -> Contents:
     if is_database(path):
         with closing(Store(path, migrates=False)) as other:
             return other.contents()
     with blamed_on(path):
-        return read_input(Input(path), options)
+        return read_input(Input(path, namesakes), options)

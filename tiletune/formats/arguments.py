@@ -28,7 +28,12 @@ def read_requests(
     requests: list[Request] = []
     rows = 0  # tables have a limit of their own
     for (head, pairs), tables in _with_tables(split_arguments(arguments), own):
-        if tables or _is_table(head):
+        if tables and not _is_table(tables[0][0]):
+            from tiletune.formats.model_requests import expert_requests
+
+            for model, more in tables:
+                requests += expert_requests(Path(model), pairs | more, options)
+        elif tables or _is_table(head):
             from tiletune.formats.table_requests import kernel_requests, table_requests
 
             if tables:
@@ -117,10 +122,13 @@ def names_kernel(word: str, own: Mapping[str, Kernel]) -> bool:
 def _with_tables(
     groups: Sequence[Group], own: Mapping[str, Kernel]
 ) -> list[tuple[Group, list[Group]]]:
-    """A kernel takes the tables that follow it."""
+    """A kernel takes the tables that follow it, and `fused_moe` the models."""
     joined: list[tuple[Group, list[Group]]] = []
     for group in groups:
-        if joined and _is_table(group[0]) and names_kernel(joined[-1][0][0], own):
+        before = joined[-1][0][0] if joined else None
+        takes_model = before is not None and before.lower().replace("-", "_") == "fused_moe"
+        is_taken = _is_table(group[0]) or (takes_model and not names_kernel(group[0], own))
+        if before is not None and is_taken and names_kernel(before, own):
             joined[-1][1].append(group)
         else:
             joined.append((group, []))

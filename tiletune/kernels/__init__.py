@@ -15,6 +15,8 @@ NAMES = (
     "mla_attention",
     "reshape_and_cache",
     "elementwise",
+    "fused_moe",
+    "block_gemm",
 )
 """Each is a folder here whose `kernel` module defines `KERNEL`."""
 

@@ -110,6 +110,10 @@ class Kernel:
     def knows_device(self, name: str) -> bool:
         return self.runs_on_any_device or name in self.devices
 
+    def device_at_hand(self) -> str | None:
+        """The name of this machine's accelerator, for a kernel that can ask for it."""
+        return None
+
     def recipe(self, device: Device) -> Recipe | None:
         """None for a built-in kernel."""
         return None

@@ -56,6 +56,8 @@ def key_of(config: Config) -> ConfigKey:
 
 
 def row_of(columns: Columns, config: Config) -> int | None:
+    if config.keys() != columns.keys():  # An engine's file may have fewer parameters, or more.
+        return None
     first, *others = columns
     rows = np.flatnonzero(columns[first] == config[first])
     for name in others:

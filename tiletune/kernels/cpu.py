@@ -177,13 +177,13 @@ class CpuCode(Code, Generic[S]):
             compiler.RUN_WITH.reset(token)
 
     def runner(self, timeout_s: float) -> AbstractContextManager[Runner]:
-        from tiletune.devices.cpu.worker import Worker
+        from tiletune.devices.cpu.worker import trials
 
         self._check_memory()
         self.space.device.check_measurable()
         compiler.find()  # A missing or broken compiler is no trial's fault.
         self.library(self.space.default())
-        return Worker(self, timeout_s)
+        return trials(self, timeout_s)
 
     def made_with(self) -> dict[str, str]:
         parts = {"source": _digest(self.templates)}

@@ -19,6 +19,8 @@ from tiletune.kernels.family import member
 from tiletune.kernels.limits import Limit
 
 if TYPE_CHECKING:
+    from pathlib import Path
+
     from tiletune.devices.ascend.simulation import Timeline
 
 Arrays = Mapping[str, NDArray[Any]]
@@ -232,6 +234,9 @@ class Timer(ABC):
 
     prepares = True
     """Whether `prepare` does anything. If so, configs are drawn several at a time."""
+
+    shipped_folder: "Path | None" = None
+    """Of the tuned files that come with the program that it runs. It is known from `start` on."""
 
     @property
     def default_trials(self) -> int | None:

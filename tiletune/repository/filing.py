@@ -17,7 +17,7 @@ def predicted_record(space: Space, config: Config) -> Record:
     return Record(
         Subject.of(space.workload, space.device.name),
         space.workload.size_fields,
-        {name: config[name] for name in space.parameters},
+        dict(space.completed(config)),
         "predicted",
         *predicted_pair(space, config),
         made_with=staleness.model_parts(space),

@@ -16,7 +16,7 @@ from tiletune.repository.records import EXACT, Contents, KeyLink, Provenance, Re
 from tiletune.repository.rules import precedence, staleness
 from tiletune.repository.rules.lookup import lookup
 from tiletune.repository.spaces import Spaces
-from tiletune.tuner import measuring, strategies
+from tiletune.tuner import measuring, shipped, strategies
 from tiletune.tuner.budget import shared_budgets
 from tiletune.tuner.building import Builds, open_builds
 from tiletune.tuner.outcome import Outcome, Status, open_space, settled
@@ -149,8 +149,9 @@ class Job:
         stored = reader.held(task.subject).record
         if stored is not None and stored.pinned:
             return self._keep(task, str(precedence.reason_to_keep(stored, space, "", False)))
-        served = lookup(reader, space, task.aliases[0], neighbours=False)
         dependencies = task.dependencies(settings)
+        shipped.adopt(self.store, space)
+        served = lookup(self.store.reader(), space, task.aliases[0], neighbours=False)
         log = StoredLog(self.store, space, dependencies)
         with task.rig(settings, builds, workers) as rig:
             result = measuring.measure(

@@ -17,11 +17,14 @@ from tiletune.tuner.settings import Settings
 from tiletune.tuner.workers import LocalWorkers, Workers
 
 
-def job_kind(store: Repository, settings: Settings) -> type[Job] | type[RemoteJob]:
-    """A server runs nothing that a client sends, so a job with its own way to measure runs here."""
-    return (
-        RemoteJob if isinstance(store, Server) and not (settings.measure or settings.build) else Job
-    )
+def job_kind(
+    store: Repository, settings: Settings, placed: Sequence[Placed] = ()
+) -> type[Job] | type[RemoteJob]:
+    """A server runs nothing that a client sends, so a job with its own way to measure runs here.
+    So does one for this machine's GPU."""
+    kernels = (request.workload.definition for request, _ in placed if request.workload)
+    is_local = settings.measure or settings.build or any(one.runs_on_any_device for one in kernels)
+    return RemoteJob if isinstance(store, Server) and not is_local else Job
 
 
 def run_jobs(
@@ -35,7 +38,7 @@ def run_jobs(
     positions: dict[Device, list[int]] = defaultdict(list)
     for position, (_, device) in enumerate(placed):
         positions[device].append(position)
-    kind: Callable[..., Job | RemoteJob] = job_kind(store, settings)
+    kind: Callable[..., Job | RemoteJob] = job_kind(store, settings, placed)
     jobs = [
         kind(store, one, [placed[at][0] for at in ats], settings) for one, ats in positions.items()
     ]

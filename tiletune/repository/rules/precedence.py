@@ -118,7 +118,10 @@ def _best(
     keep_highest(lambda one: (key_of(one.config) not in failing, rank(one)))
     evidence = rivals[0].evidence
     if evidence == "imported":  # Their times, if any, are only our predictions.
-        return max(rivals, key=lambda one: (_date(one), one is stored, _text(one)))
+        newest = max(rivals, key=lambda one: (_date(one), one is stored, _text(one)))
+        again = _text(newest._replace(provenance=None))  # Seeding a file twice changes nothing.
+        same = (one for one in rivals if _text(one._replace(provenance=None)) == again)
+        return min(same, key=lambda one: (_date(one), _text(one)))
     if space is not None and not (evidence == "measured" and all(map(_date, rivals))):
         keep_highest(lambda one: not changed(one, space))
     # Times compare only among results of the same sources, and the latest sources count.

@@ -1,0 +1,1 @@
+"""What the kernels of vLLM and SGLang share: their configs, limits and files."""
