@@ -76,15 +76,16 @@ def test_borrow_logs_the_miss_and_fail_raises(monkeypatch, run):
         launched()
 
 
-def test_nothing_is_timed_during_a_capture(monkeypatch):
+def test_nothing_is_timed_during_a_capture(monkeypatch, run):
     launched()
     program = Program()
     with monkeypatch.context() as capturing:
         capturing.setattr(torch.cuda, "is_current_stream_capturing", lambda: True)
         program(130), program(130)
     assert program.table.launched == [64, 64]
+    assert [row["times"] for row in run("misses", "--json").rows] == [1]
     program(130)
-    assert program.timed == {16, 32, 64}
+    assert program.timed == {16, 32, 64} and run("misses", "--json").rows == []
 
 
 @pytest.mark.parametrize("holds_result", [False, True])

@@ -102,6 +102,8 @@ def test_the_commands_work_on_its_records(run, monkeypatch):
     run("check", row["kernel"], *spelled_out, "--device", row["device"])
     assert "neighbour, from n=100" in run("query", "triton:double", "n=120").stdout
     assert "2 passed" in run("check", "triton:double").stdout
+    run("export", "--format", "csv", "-o", "keys.csv")
+    assert "2 passed" in run("check", "keys.csv").stdout
     assert "not tuned" in run("check", "triton:double", "n=50,60", status=1).stderr
     assert "Did you mean 'triton:double'" in run("check", "triton:duble", status=2).stderr
     assert "unknown field 'm'" in run("query", "triton:double", "m=1", status=2).stderr

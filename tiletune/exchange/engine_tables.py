@@ -19,6 +19,9 @@ from tiletune.repository.records import Contents, Record
 # Parts of `made_with`, which keep what a file says besides its configs.
 GPU, TRITON, PLACE = "gpu", "triton", "place"
 
+TILE_KEYS = {"BLOCK_SIZE_M", "BLOCK_SIZE_N", "BLOCK_SIZE_K", "GROUP_SIZE_M"}
+"""What the engines' kernels have no default for."""
+
 _KERNELS = ("fused_moe", "block_gemm")
 _REACH = 2  # A config that was tuned here stands for token counts within this factor.
 
@@ -63,6 +66,12 @@ class Table(NamedTuple):
         return f"{self.kernel} {pairs(self.layer)} on {self.device}"
 
 
+class Engine(NamedTuple):
+    name: str
+    advice: str
+    gemm_folder: str
+
+
 class File(NamedTuple):
     path: str
     body: Mapping[str, object]
@@ -74,11 +83,13 @@ def body_of(configs: Mapping[int, Config]) -> dict[str, object]:
     return {str(m): dict(config) or None for m, config in configs.items()}
 
 
-def written(engine: str, contents: Contents, file_of: Callable[[Table], File | str]) -> Written:
+def written(engine: Engine, contents: Contents, file_of: Callable[[Table], File | str]) -> Written:
     """`file_of` gives a table's file, or the reason why this engine could not load it."""
     tables = list(_tables(contents.records))
     if not tables:
-        raise InputError(f"there are no records of {' or '.join(_KERNELS)} to write for {engine}")
+        raise InputError(
+            f"there are no records of {' or '.join(_KERNELS)} to write for {engine.name}"
+        )
     rivals, warnings = defaultdict(list), []
     for table in tables:
         file = file_of(table)
@@ -90,10 +101,13 @@ def written(engine: str, contents: Contents, file_of: Callable[[Table], File | s
     for path, same in rivals.items():
         (_, file), *others = sorted(same, key=lambda one: (not one[0].is_ours, one[1].is_renamed))
         warnings += [
-            f"left out {table}: {engine} has one name for it and {path}" for table, _ in others
+            f"left out {table}: {engine.name} has one name for it and {path}" for table, _ in others
         ]
         files[path] = json.dumps(file.body, indent=4) + "\n"
-    return Written(None, files, warnings, f"Wrote {plural(len(files), 'file')} for {engine}.")
+    summary = f"Wrote {plural(len(files), 'file')} for {engine.name}. {engine.advice}."
+    if any(path.startswith("N=") for path in files):
+        summary += f" It reads those that start with N= only from its own {engine.gemm_folder}."
+    return Written(None, files, warnings, summary)
 
 
 def _tables(records: Sequence[Record]) -> Iterator[Table]:

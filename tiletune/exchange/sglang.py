@@ -4,28 +4,26 @@ import re
 from importlib import metadata
 
 from tiletune.exchange.base import Options, Written
-from tiletune.exchange.engine_tables import TRITON, File, Table, body_of, written
+from tiletune.exchange.engine_tables import TILE_KEYS, TRITON, Engine, File, Table, body_of, written
 from tiletune.kernels.engines.files import VERSION_KEY, file_name
 from tiletune.repository.records import Contents
 
-_NEEDED = {"BLOCK_SIZE_M", "BLOCK_SIZE_N", "BLOCK_SIZE_K", "GROUP_SIZE_M"}
+_SGLANG = Engine(
+    "SGLang", "Set SGLANG_MOE_CONFIG_DIR to their folder, which hides its own", "gemm/configs"
+)
 _OLDEST_TRITON = "3.1.0"  # that SGLang has a folder for, and falls back on
 
 
 def write(contents: Contents, options: Options) -> Written:
-    done = written("SGLang", contents, _file)
-    advice = " Set SGLANG_MOE_CONFIG_DIR to their folder, which hides the files that it ships."
-    if any(name.startswith("N=") for name in done.files):
-        advice += " It reads those that start with N= only from its own gemm/configs."
-    return done._replace(summary=f"{done.summary}{advice}")
+    return written(_SGLANG, contents, _file)
 
 
 def _file(table: Table) -> File | str:
     layer, configs = dict(table.layer), table.configs()
     if table.kernel == "block_gemm":
         return File(file_name(layer, table.gpu, ", "), body_of(configs))
-    if not all(config.keys() >= _NEEDED for config in configs.values()):
-        return f"SGLang needs {', '.join(sorted(_NEEDED))} in every config"
+    if not all(config.keys() >= TILE_KEYS for config in configs.values()):
+        return f"SGLang needs {', '.join(sorted(TILE_KEYS))} in every config"
     if layer["dtype"] == "int4_w4a16" and any("SPLIT_K" in one for one in configs.values()):
         layer["n"] //= 2  # It is vLLM's. SGLang counts bytes, which hold two weights.
     version = layer.get("triton") or table.part(TRITON) or table.part(VERSION_KEY) or _installed()

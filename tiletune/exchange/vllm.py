@@ -6,13 +6,23 @@ from pathlib import Path
 from tiletune.devices.base import gpu_name
 from tiletune.errors import InputError
 from tiletune.exchange.base import Input, Options, Written
-from tiletune.exchange.engine_tables import GPU, PLACE, TRITON, File, Table, body_of, written
+from tiletune.exchange.engine_tables import (
+    GPU,
+    PLACE,
+    TILE_KEYS,
+    TRITON,
+    Engine,
+    File,
+    Table,
+    body_of,
+    written,
+)
 from tiletune.kernels.configs import Config
 from tiletune.kernels.engines import files
 from tiletune.kernels.engines.files import VERSION_KEY
 from tiletune.repository.records import Contents, Provenance, Record, Subject
 
-_GEMM_KEYS = {"BLOCK_SIZE_M", "BLOCK_SIZE_N", "BLOCK_SIZE_K", "GROUP_SIZE_M"}
+_VLLM = Engine("vLLM", "Set VLLM_TUNED_CONFIG_FOLDER to their folder", "quantization/utils/configs")
 _SGLANGS_GEMM_KEYS = {"SPLIT_K", "SWAP_AB"}
 
 
@@ -40,11 +50,7 @@ def read(given: Input, options: Options | None = None) -> Contents | None:
 
 
 def write(contents: Contents, options: Options) -> Written:
-    done = written("vLLM", contents, _file)
-    advice = " Set VLLM_TUNED_CONFIG_FOLDER to their folder."
-    if any(name.startswith("N=") for name in done.files):
-        advice += " It reads those that start with N= only from its own quantization/utils/configs."
-    return done._replace(summary=f"{done.summary}{advice}")
+    return written(_VLLM, contents, _file)
 
 
 def _file(table: Table) -> File | str:
@@ -67,7 +73,7 @@ def _file(table: Table) -> File | str:
 
 
 def _suits_its_gemm(config: Config) -> bool:
-    return config.keys() >= _GEMM_KEYS and not config.keys() & _SGLANGS_GEMM_KEYS
+    return config.keys() >= TILE_KEYS and not config.keys() & _SGLANGS_GEMM_KEYS
 
 
 def _version(path: Path) -> tuple[int, ...]:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from tiletune import kernels
 from tiletune.errors import InputError, shown, unknown
 from tiletune.files import blamed_on
 from tiletune.formats.numbers import DecimalMarks
@@ -92,6 +93,8 @@ def row_fields(
     for column, cell in row.cells.items():
         bare = column.removeprefix(_FIELD)
         name = spellings.get(bare) or spellings.get(bare.lower())
+        if name is None and kernel.name.startswith(kernels.TRITON) and column not in _OTHER_COLUMNS:
+            name = bare  # Only its records know the arguments in its key.
         if name is None or (column in _OTHER_COLUMNS and not _is_field(column, row)):
             others[column] = cell
         elif name in given:

@@ -74,7 +74,7 @@ def _facts(outcome: Outcome) -> Iterator[tuple[str, str]]:
     if answer is not None:
         if answer.about:
             yield "kernel", answer.about
-        yield "config", pairs(answer.config)
+        yield "config", pairs(answer.config) or "the kernel's own choice"
         if answer.time_us is not None:
             yield "time", time_sentence(answer)
             if stock_us := answer.stock_time_us:

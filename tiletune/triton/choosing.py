@@ -90,7 +90,10 @@ def tuned(launch: Launch, trials: Trials, known: Answer) -> Answer:
         with turn(store, _subject(space), is_done) as is_ours:
             if is_ours:
                 _warn_if_failed(run_job(store, launch, trials, settings))
-        return _answer(store, space)
+        answer = _answer(store, space)
+        if is_ours and answer.match == "exact":  # A capture may have logged it.
+            store.writer().clear_misses([Miss(_subject(space))])
+        return answer
 
     with suppress(InterpretersTime):
         is_blocked = repository.read(lambda one: _is_pinned(one, space))  # to a config not listed

@@ -8,6 +8,7 @@ import math
 from collections import UserDict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
@@ -41,8 +42,9 @@ def details(launch: Launch) -> dict[str, Any]:
 
 def described(tuner: Any, arguments: Mapping[str, Any], positional: int) -> dict[str, Any]:
     storages: dict[int, int] = {}
+    module = tuner.base_fn.__module__
     return {
-        "module": tuner.base_fn.__module__,
+        "module": Path(inspect.getfile(tuner.base_fn)).name if module == "__main__" else module,
         "date": now(),
         "positional": positional,
         "arguments": {name: _described(value, storages) for name, value in arguments.items()},

@@ -12,7 +12,7 @@ Tolerance = float | Mapping[str, float] | None
 _BY_EPSILON = {2**-52: 1e-6, 2**-23: 2e-3, 2**-10: 1e-2}
 _COARSE = 3e-2
 _EIGHT_BITS = 0.25  # a step of their own
-_PIECE = 2**24  # elements compared at once, which bounds the memory
+_PIECE = 2**22  # elements compared at once, which bounds the memory
 _BITS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 

@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from copy import copy
 from typing import Any
 
+import torch
 import triton
 from triton.compiler import errors as compiling
 from triton.runtime import errors as running
@@ -43,7 +44,10 @@ class InterpretersTime(BaseException):
 def is_unfit(error: Exception, tuner: Any) -> bool:
     """Whether an error only rules a config out. As in Triton, any other ends tuning."""
     if is_interpreted(tuner):
-        return isinstance(error.__cause__, AssertionError)
+        cause = error.__cause__  # Each kernel that it passes through wraps it.
+        return isinstance(cause, AssertionError) or (
+            isinstance(cause, Exception) and is_unfit(cause, tuner)
+        )
     # Lists of values hold combinations that nobody has looked at.
     return isinstance(error, _UNFIT) or (
         tuner.has_value_lists and isinstance(error, compiling.CompilationError)
@@ -177,6 +181,8 @@ class Trials(Timer):
             tuner.pre_hook(named)
             try:
                 tuner.fn.run(*launch.args, **settings)
+                if torch.cuda.is_initialized():  # It may write pinned memory of the host.
+                    torch.cuda.synchronize()
                 seen = look()
             except Exception as error:
                 tuner.post_hook(named, exception=error)

@@ -10,6 +10,7 @@ from tiletune.files import blamed_on
 from tiletune.kernels import fields
 from tiletune.kernels.base import Workload
 from tiletune.kernels.configs import Config
+from tiletune.kernels.engines.kernel import PARAMETERS
 
 VERSION_KEY = "triton_version"
 
@@ -74,12 +75,18 @@ def read_body(body: object) -> dict[int, Config]:
         with blamed_on(f"the key {shown(key)}"):
             if (m := fields.size(key)) in configs:
                 raise InputError(f"{m} tokens have a config already")
-            values = config.values() if isinstance(config, dict) and config else [config]
-            is_flat = all(isinstance(value, int | float | str | None) for value in values)
-            if not (config is None or (config and isinstance(config, dict) and is_flat)):
-                raise InputError(f'{shown(config)} is no config, such as {{"BLOCK_SIZE_M": 16}}')
-            configs[m] = config or {}
+            configs[m] = {} if config is None else _config(config)
     return configs
+
+
+def _config(given: object) -> Config:
+    if not (isinstance(given, dict) and given) or {list, dict} & set(map(type, given.values())):
+        raise InputError(f'{shown(given)} is no config, such as {{"BLOCK_SIZE_M": 16}}')
+    config = dict(given)
+    for name in config.keys() & PARAMETERS.keys():
+        with blamed_on(name):
+            config[name] = fields.integer(config[name])
+    return config
 
 
 def spelled(device: str) -> str:

@@ -64,7 +64,7 @@ class TritonSpace(Space):
 
     def filled(self, given: Config) -> Config:
         """The first config on record that agrees with what was typed."""
-        known = list(self._listed.values())
+        known = list(self._listed.values()) or [{}]
         if agreeing := [one for one in known if given.items() <= one.items()]:
             return agreeing[0]
         config = {**known[0], **given}
