@@ -1,4 +1,5 @@
 import os
+import shlex
 import subprocess
 import sys
 
@@ -256,3 +257,32 @@ def test_a_lookup_imports_nothing_slow(run):
     imported = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     names = {line.rpartition("|")[2].strip() for line in imported.splitlines()}
     assert "sqlite3" in names and not names & {"optuna", "sqlite_utils", "rich"}
+
+
+def test_a_job_leads_with_its_gain_and_a_command_that_works(run, tmp_path):
+    sweep = ("matmul", "m=16,300,4096", "k=4096", "n=4096,11008", "--db", "my tilings.db")
+    lines = run("tune", *sweep, env={"COLUMNS": "80"}).stdout.splitlines()
+    rows = run("query", *sweep, "--json").rows
+    for line, rival in zip(lines, ("stock_time_us", "default_time_us"), strict=False):
+        assert f"up to {max(row[rival] / row['time_us'] for row in rows):.2f}x, predicted" in line
+    start = lines.index("To use it:") + 1
+    command = "\n".join(lines[start : lines.index("", start)]).replace("\\\n", "")
+    run(*shlex.split(command)[1:])
+    assert "exact, predicted" in (tmp_path / "tiling.h").read_text()
+    for row in rows:
+        name = "m={m} n={n} ".format(**row["workload"])
+        assert sum(line.startswith(name) and line.endswith("predicted") for line in lines) == 1
+
+
+@pytest.mark.parametrize("sort", ["workload", "time", "gain"])
+def test_a_limit_gives_the_start_of_the_whole_list(run, sort):
+    rows = run("tune", "matmul", "m=9,100,20,1000", "k=512,64", "n=2048", "--json").rows
+    key = {
+        "workload": lambda row: (row["workload"]["m"], row["workload"]["k"]),
+        "time": lambda row: -row["time_us"],
+        "gain": lambda row: -row["default_time_us"] / row["time_us"],
+    }[sort]
+    listed = run("list", "--sort", sort, "--limit", 3, "--json").rows
+    assert list(map(key, listed)) == sorted(map(key, rows))[:3]
+    assert "The first 3 of 8 records" in run("list", "--sort", sort, "--limit", 3).stdout
+    assert len(run("list", "matmul", "k=64", "--sort", sort, "--limit", 3, "--json").rows) == 3

@@ -35,7 +35,7 @@ def test_a_miss_says_how_to_tune_it_with_every_option(run, tmp_path):
     words = "config.json path=catlass --tokens 2 --prefill 8 --tp 2 --ep 2 --block-size 64"
     assert f"tiletune tune {words}" in run("query", *words.split()).stderr
     run("tune", *words.split())
-    run("check", *words.split())
+    run("check", "--allow-skipped", *words.split())
     rows = run("list", "matmul", "path=catlass", "--json").rows
     uses = [use for row in rows for use in row["uses"]]
     assert {"model": "llama-4.3m", "layer": "qkv", "tokens": 2, "per_step": 3} in uses
@@ -49,7 +49,8 @@ def test_the_summary_adds_up_each_step_and_fits_80_columns(run, tmp_path):
     assert "stock, predicted" in lines[0] and len(lines) < 30 and max(map(len, lines)) <= 80
     assert sum(line.startswith("skipped expert routing") for line in lines) == 1
     rows = [row for row in run("query", *options, "--json").rows if row.get("time_us")]
-    for phase, line in zip(("decode", "prefill"), lines[3:5], strict=True):
+    header = next(at for at, line in enumerate(lines) if line.startswith("step"))
+    for phase, line in zip(("decode", "prefill"), lines[header + 1 : header + 3], strict=True):
         own = [row for row in rows if row["use"].get("phase", "decode") == phase]
         stock = [row.get("stock_time_us") or row["default_time_us"] for row in own]
         counts = [row["use"]["per_step"] / 1e3 for row in own]

@@ -161,4 +161,4 @@ def test_schemathesis_finds_no_server_error(tmp_path):
             text=True,
         )
     assert done.returncode == 0, done.stdout + done.stderr
-    assert "Tested: 21" in done.stdout, done.stdout
+    assert "Tested: 22" in done.stdout, done.stdout

@@ -71,9 +71,9 @@ def kernels_command(
     for kernel in found:
         print(wrapped(f"{kernel.name}: {kernel.about}", rest="  "))
         rows = ([one.name, _default(one), one.about] for one in kernel.fields)
-        print_table(["field", "default", "meaning"], rows)
+        print_table(["field", "default", "meaning"], rows, prose=True)
         for target, parameters in kernel.parameters.items():
-            print_table([f"parameter on {target}", "meaning"], parameters.items())
+            print_table([f"parameter on {target}", "meaning"], parameters.items(), prose=True)
         print()
 
 

@@ -24,6 +24,9 @@ def check_command(
             help="Also fail if a config is now slower than its record or the default.",
         ),
     ] = False,
+    allow_skipped: Annotated[
+        bool, typer.Option("--allow-skipped", help="Pass over what tiletune has no kernel for.")
+    ] = False,
     measure: Measure = None,
     build: Build = None,
     timeout: Timeout = DEFAULT_TIMEOUT_S,
@@ -46,10 +49,14 @@ def check_command(
     found, reader = querying.answer_all(store, target.placed, exact=True), store.reader()
     querying.warn_if_absent(store)
     querying.warn_of_other_devices(store, querying.missed(found))
-    outcomes = [checked(reader, outcome, settings) for outcome in found]
+    outcomes = [
+        checked(reader, outcome, settings)
+        for outcome in found
+        if not (allow_skipped and outcome.status == "skipped")
+    ]
     passed = [outcome for outcome in outcomes if outcome.answer and outcome.status != "failed"]
     if as_json:
-        common.print_json([outcome.as_json() for outcome in outcomes])
+        common.print_json(outcome.as_json() for outcome in outcomes)
     else:
         for outcome in passed if remeasure else ():
             print(wrapped(f"{outcome.request.label}: {outcome.reason}", rest="    "))

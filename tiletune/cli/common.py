@@ -18,7 +18,7 @@ from tiletune.files import write_text
 from tiletune.formats.arguments import read_requests
 from tiletune.formats.request import Placed
 from tiletune.kernels.recipe import Recipe
-from tiletune.report.text import printable, wrapped
+from tiletune.report.text import options_text, printable, wrapped
 from tiletune.repository import is_database, open_repository
 from tiletune.repository.interface import Repository
 from tiletune.tuner.outcome import Outcome, refuse_unfit
@@ -146,8 +146,13 @@ def say(message: str) -> None:
     print(line, file=sys.stderr, flush=True)
 
 
-def print_json(rows: object) -> None:
-    print(json.dumps(rows, indent=2))
+def print_json(rows: Iterable[object]) -> None:
+    """An array with a line for each row, which is printed as it comes."""
+    start = "["
+    for row in rows:
+        print(f"{start}\n  {json.dumps(row)}", end="")
+        start = ","
+    print("[]" if start == "[" else "\n]")
 
 
 def emit(content: str, output: Path | None, inputs: Iterable[object]) -> None:
@@ -191,8 +196,6 @@ def finish(outcomes: Sequence[Outcome]) -> None:
 
 
 def say_how_to_tune(missed: Sequence[Outcome], target: Target) -> None:
-    options = {name.replace("_", "-"): value for name, value in target.flags.items() if value}
-    flags = [f"--{name} {shlex.quote(str(value))}" for name, value in options.items()]
     requests = [outcome.request for outcome in missed]
     if len(missed) > _HINTS_SHOWN or any(request.use or request.device for request in requests):
         commands = [list(map(shlex.quote, target.words))]
@@ -207,4 +210,7 @@ def say_how_to_tune(missed: Sequence[Outcome], target: Target) -> None:
         )
         say(f"{plural(len(missed), 'workload')} not tuned; {given} config stands in. To tune:")
     for command in commands if missed else ():
-        print(printable(" ".join(["  tiletune tune", *command, *flags])), file=sys.stderr)
+        print(
+            printable(f"  tiletune tune {' '.join(command)}{options_text(target.flags)}"),
+            file=sys.stderr,
+        )

@@ -40,7 +40,7 @@ def diff_command(
     found = list(differences(_contents(old), _contents(new)))
     found = [one for one in found if only in (None, one.as_json()["device"])]
     if as_json:
-        common.print_json([one.as_json() for one in found])
+        common.print_json(one.as_json() for one in found)
     else:
         spaces = Spaces(environment.own_kernels())
         if found:

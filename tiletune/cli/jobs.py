@@ -8,7 +8,7 @@ import typer
 from tiletune.cli import common
 from tiletune.cli.common import AsJson, Db
 from tiletune.errors import InputError, TuningError
-from tiletune.report.job import JobProgress
+from tiletune.report.progress import JobProgress
 from tiletune.report.tables import print_table
 from tiletune.report.text import wrapped
 from tiletune.repository.interface import Jobs

@@ -28,7 +28,7 @@ def query_command(
     answered = zip(querying.answer_all(store, target.placed, exact), target.placed, strict=True)
     outcomes = [querying.with_akg_attrs(store, outcome, chip) for outcome, (_, chip) in answered]
     if as_json:
-        common.print_json([outcome.as_json() for outcome in outcomes])
+        common.print_json(outcome.as_json() for outcome in outcomes)
     else:
         print("\n\n".join(map(outcome_block, outcomes)), flush=True)
     querying.warn_of_other_devices(store, querying.missed(outcomes))

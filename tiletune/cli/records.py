@@ -16,10 +16,13 @@ from tiletune.errors import plural, unknown
 from tiletune.formats.alias import Seeded
 from tiletune.formats.arguments import read_filter
 from tiletune.kernels.base import Kernel
-from tiletune.report import tables
+from tiletune.report import results, tables
 from tiletune.repository import listing, mapping
+from tiletune.repository.interface import Query, Repository
 from tiletune.repository.spaces import Spaces
 from tiletune.tuner.backlog import request_of
+
+_WITH_STOCK = 1000  # rows, as in a page of the service
 
 
 class Evidence(StrEnum):
@@ -81,18 +84,26 @@ def list_command(
         _list_seeded(store.seeded(only)[:limit], as_json)
         return
     selection = listing.Selection(name, fields, evidence, stale, pinned, layer, model)
-    contents = store.contents(only, trials=False)
-    stored = {record.subject.kernel for record in contents.records}
-    if isinstance(kernel, str) and kernel not in stored:
-        raise unknown("kernel", kernel, sorted({*kernels.NAMES, *own, *stored}))
+    if isinstance(kernel, str) and not store.find(Query(kernel=kernel, limit=1)).total:
+        raise unknown("kernel", kernel, sorted({*kernels.NAMES, *own, *_stored_kernels(store)}))
     spaces = Spaces(own, chip or environment.described_device())
-    listed = listing.select(contents, selection, spaces, sort)
+    query = Query(only, order=sort.value, limit=limit and min(limit, 2**31))
+    total, found = listing.listed(store, query, selection, spaces)
     if as_json:
-        common.print_json([one.as_json() for one in listed[:limit]])
+        common.print_json(one.as_json(at < _WITH_STOCK) for at, one in enumerate(found))
         return
-    tables.print_results(list(map(tables.listed_result, listed[:limit])), sort is not Sort.workload)
-    entries = plural(len(contents.seeded), "seeded AKG entry", "seeded AKG entries")
-    print(plural(len(listed), "record") + f"; {entries} (see --seeded)" * bool(contents.seeded))
+    rows = list(map(results.listed_result, found))
+    results.print_results(rows, keep_order=sort is not Sort.workload)
+    count = plural(len(rows) if total is None else total, "record")
+    if len(rows) == limit and total != limit:
+        count = f"The first {limit} of {'those that match' if total is None else count}"
+    entries = len(store.seeded(only))
+    more = f"; {plural(entries, 'seeded AKG entry', 'seeded AKG entries')} (see --seeded)"
+    print(count + more * bool(entries))
+
+
+def _stored_kernels(store: Repository) -> set[str]:
+    return {record.subject.kernel for record, _ in store.find(Query()).records}
 
 
 def _list_seeded(seeded: list[Seeded], as_json: bool) -> None:

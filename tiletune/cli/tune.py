@@ -23,7 +23,8 @@ from tiletune.cli.common import (
 from tiletune.cli.model_options import ModelOptions, with_model_options
 from tiletune.errors import InputError
 from tiletune.formats.request import Placed
-from tiletune.report.job import JobProgress, print_dry_run, print_job
+from tiletune.report.job import print_dry_run, print_job
+from tiletune.report.progress import JobProgress
 from tiletune.repository.interface import Repository
 from tiletune.repository.records import Miss
 from tiletune.repository.spaces import Spaces
@@ -133,11 +134,11 @@ def tune_command(
         backlog.clear(store, logged, outcomes)
         outcomes += launched.values()
     if as_json:
-        common.print_json([outcome.as_json() for outcome in outcomes])
+        common.print_json(outcome.as_json() for outcome in outcomes)
     elif dry_run:
         print_dry_run(outcomes)
     else:
-        print_job(outcomes)
+        print_job(outcomes, words, {"device": device, "db": db, **model._asdict()})
     common.finish(outcomes)
 
 

@@ -1,89 +1,37 @@
-"""What a tuning job shows: progress while it runs, and its results."""
+"""What a tuning job shows when it is done."""
 
-import sys
-import time
-from collections import defaultdict
-from collections.abc import Sequence
-from types import TracebackType
-from typing import Self
-
-from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 
 from tiletune.errors import plural
 from tiletune.formats.request import Request
-from tiletune.report import tables
+from tiletune.report import lead, results, tables
 from tiletune.report.profile import print_profiles
-from tiletune.report.steps import print_models
-from tiletune.report.text import printable, wrapped
+from tiletune.report.steps import print_models, print_outlooks
+from tiletune.report.text import wrapped
 from tiletune.tuner.outcome import Outcome
 
-_LOG_EVERY_S = 5.0
-_PACE_OVER_S = 120.0
+_REASONS_NAMED = 12
 
 
-class JobProgress:
-    """A bar on a terminal; elsewhere, a line every few seconds."""
-
-    def __init__(self, total: int) -> None:
-        self._bar = Progress(
-            BarColumn(bar_width=20),
-            TextColumn("{task.fields[count]}", markup=False),
-            TimeElapsedColumn(),
-            TextColumn("{task.description}", markup=False),
-            console=tables.console(stderr=True),
-            transient=True,
-            disable=not sys.stderr.isatty(),
-            redirect_stdout=False,
-            speed_estimate_period=_PACE_OVER_S,
-        )
-        self._task = self._bar.add_task("", total=total, count=f"0/{total}")
-        self._done, self._total, self._logged_at = 0.0, total, time.monotonic()
-
-    def __enter__(self) -> Self:
-        self._bar.start()
-        return self
-
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        trace: TracebackType | None,
-    ) -> None:
-        if not self._bar.disable:
-            self._bar.stop()
-
-    def reach(self, done: float, detail: str = "") -> None:
-        self._done = max(self._done, done)
-        self.show(detail)
-
-    def show(self, detail: str) -> None:
-        count, task = f"{int(self._done)}/{self._total}", self._bar.tasks[0]
-        if (task.elapsed or 0) > _LOG_EVERY_S and (left_s := task.time_remaining):
-            left = f"{left_s:.0f} s" if left_s < 100 else f"{left_s / 60:.0f} min"
-            detail = "; ".join(filter(None, [detail, f"about {left} left"]))
-        self._bar.update(
-            self._task, completed=self._done, description=printable(detail), count=count
-        )
-        if self._bar.disable and time.monotonic() - self._logged_at > _LOG_EVERY_S:
-            self._logged_at = time.monotonic()
-            print(
-                "; ".join(filter(None, [f"{count} workloads done", detail])),
-                file=sys.stderr,
-                flush=True,
-            )
-
-
-def print_job(outcomes: Sequence[Outcome]) -> None:
+def print_job(
+    outcomes: Sequence[Outcome], words: Sequence[str], flags: Mapping[str, object]
+) -> None:
+    """`words` and `flags` are what `tune` was given."""
+    lead.print_gains([one for one in outcomes if not one.request.use])
+    print_outlooks(outcomes)
+    lead.print_next_steps(outcomes, words, flags)
+    print(end="\n" * any(one.answer for one in outcomes))
     single = {
         one.request.source if one.request.is_described else one.request.workload: (one, one.answer)
         for one in outcomes
         if one.answer and not (one.request.point or one.request.profiled or one.request.use)
     }
-    tables.print_results([tables.outcome_result(*pair) for pair in single.values()])
+    results.print_results([results.outcome_result(*pair) for pair in single.values()])
     print_profiles(outcomes)
     print_ranges(outcomes)
     print_models(outcomes)
-    tables.print_summary(outcomes)
+    print_summary(outcomes)
 
 
 def print_ranges(outcomes: Sequence[Outcome]) -> None:
@@ -98,7 +46,7 @@ def print_ranges(outcomes: Sequence[Outcome]) -> None:
         if gains:
             kinds = " and ".join(sorted({str(answer.time_evidence) for answer in answers}))
             line += f"; gain {min(gains):.2f}x to {max(gains):.2f}x, {kinds}"
-        print(wrapped(f"{line}. tiletune build makes its dispatch table.", rest="    "), end="\n\n")
+        print(wrapped(line, rest="    "), end="\n\n")
 
 
 def print_dry_run(outcomes: Sequence[Outcome]) -> None:
@@ -108,16 +56,49 @@ def print_dry_run(outcomes: Sequence[Outcome]) -> None:
 
 
 def print_requests(requests: Sequence[Request]) -> None:
-    rows = []
+    """A table for each step of a model, or each file."""
+    tables_of: dict[str, list[Request]] = defaultdict(list)
     for request in requests:
-        fault = f"skipped: {request.skipped}" if request.skipped else f"failed: {request.error}"
         use = request.use
-        place = ["", request.source or "", ""]
-        if use is not None:
-            place = [f"{use.phase} {use.tokens}", use.layer, str(use.per_step)]
-        rows.append([*place, request.workload or fault])
-    columns = ["step", "from", "per step", "workload"]
-    kept = [at for at in range(len(columns)) if any(row[at] for row in rows)]
-    tables.print_table(
-        [columns[at] for at in kept], ([row[at] for at in kept] for row in rows), "per step"
-    )
+        tables_of[f"{use.phase} {use.tokens}" if use else ""].append(request)
+    for title, alike in tables_of.items():
+        places = [(r.use.layer, r.use.per_step) if r.use else (r.source or "", "") for r in alike]
+        names = [
+            r.workload or f"{'skipped' if r.skipped else 'failed'}: {r.skipped or r.error}"
+            for r in alike
+        ]
+        rows = [(*place, name) for place, name in zip(places, names, strict=True)]
+        columns = [title or "from", "per step", "workload"]
+        kept = [at for at in range(len(columns)) if any(row[at] for row in rows)]
+        print(end="\n" * (title != next(iter(tables_of))))
+        tables.print_table(
+            [columns[at] for at in kept], ([row[at] for at in kept] for row in rows), "per step"
+        )
+
+
+def print_summary(outcomes: Sequence[Outcome]) -> None:
+    """What was tuned, kept, skipped and failed, each with its reason."""
+    by_reason: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
+    for outcome in outcomes:
+        if outcome.request.profiled and outcome.status == "skipped":
+            continue  # its profile's table has said why
+        notes = outcome.answer.notes if outcome.answer else ()
+        # A model's summary names its skipped layers, and has too many to name those that it kept.
+        is_told = outcome.request.use and outcome.status in ("skipped", "kept")
+        for reason in filter(None, (None if is_told else outcome.reason, *notes)):
+            by_reason[str(outcome.status), reason][_short_label(outcome)] = None
+    for (status, reason), labels in sorted(by_reason.items(), key=lambda item: item[0][0]):
+        print(wrapped(reason, f"{status}: ", "    "))
+        shown = list(labels)[: None if status != "kept" else _REASONS_NAMED]
+        for label in shown if len(outcomes) > 1 else ():
+            print(wrapped(label, "  - "))
+        if len(labels) > len(shown):
+            print(f"  - and {len(labels) - len(shown)} more")
+    counts = Counter(outcome.status for outcome in outcomes)
+    tally = ", ".join(f"{counts[name]} {name}" for name in ("tuned", "kept", "skipped", "failed"))
+    print(f"{plural(len(outcomes), 'workload')}: {tally}")
+
+
+def _short_label(outcome: Outcome) -> str:
+    request = outcome.request
+    return request.point.label if request.point else request.label

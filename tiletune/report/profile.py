@@ -49,6 +49,7 @@ def _print_skipped(rows: Sequence[_Row]) -> None:
         [*_MEASURED, "operator", "why"],
         ([*_measured(profiled), one.request.label, one.reason] for profiled, one in rows),
         _NUMERIC,
+        prose=True,
     )
     print()
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tiletune.formats.request import Use
 from tiletune.report import tables
-from tiletune.report.text import gain, microseconds, wrapped
+from tiletune.report.text import gain, microseconds, printable, wrapped
 from tiletune.repository.answer import Answer
 from tiletune.tuner.outcome import Outcome
 
@@ -101,18 +101,30 @@ def changes(steps: Sequence[StepTime], is_gain: bool = True) -> list[Change]:
     return list(by_layer.values())
 
 
+def print_outlooks(outcomes: Sequence[Outcome]) -> None:
+    """A line for each model."""
+    for (_, model, _), own in _by_model(outcomes).items():
+        if steps := step_times(_shares(own)):
+            print(wrapped(f"{model}: {_outcome(steps)}", rest="  "))
+
+
 def print_models(outcomes: Sequence[Outcome]) -> None:
-    models: dict[tuple[str | None, str, str], list[Outcome]] = defaultdict(list)
-    for one in outcomes:
-        if one.request.use is not None:
-            models[one.request.source, one.request.use.model, one.device].append(one)
+    models = _by_model(outcomes)
     for (_, model, device), own in models.items():
         if steps := step_times(_shares(own)):
-            print(wrapped(f"{model}: {_outcome(steps)}", rest="  "), end="\n\n")
+            print(end=f"{printable(model)}\n" * (len(models) > 1))
             _print_steps(steps)
             _print_changes(steps)
             print(wrapped(_FOOTNOTE.format(device=device)))
         _print_skipped(own)
+
+
+def _by_model(outcomes: Sequence[Outcome]) -> dict[tuple[str | None, str, str], list[Outcome]]:
+    models: dict[tuple[str | None, str, str], list[Outcome]] = defaultdict(list)
+    for one in outcomes:
+        if one.request.use is not None:
+            models[one.request.source, one.request.use.model, one.device].append(one)
+    return models
 
 
 def _shares(outcomes: Sequence[Outcome]) -> Iterator[Share]:

@@ -1,9 +1,10 @@
 """Results as plain text. It imports no rich, which keeps a cold `query` quick."""
 
 import re
+import shlex
 import shutil
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from tiletune.formats.request import layers_text
 from tiletune.kernels.fields import pairs
@@ -102,3 +103,8 @@ def _match(answer: Answer) -> str:
         f"stale ({', '.join(answer.changed)} changed)"
     ] * answer.stale
     return ", ".join(["exact", str(answer.evidence), *marks])
+
+
+def options_text(flags: Mapping[str, object]) -> str:
+    given = {name.replace("_", "-"): value for name, value in flags.items() if value}
+    return "".join(f" --{name} {shlex.quote(str(value))}" for name, value in given.items())

@@ -33,6 +33,28 @@ class Nearby(NamedTuple):
     """JSON: each measured config, as text, and its time."""
 
 
+Order = Literal["workload", "time", "gain"]
+"""Times and gains come with the largest first."""
+
+
+class Query(NamedTuple):
+    """What a store can choose records by, without knowing their kernels."""
+
+    device: str | None = None
+    kernel: str | None = None
+    evidence: str | None = None
+    pinned: bool = False
+    order: Order = "workload"
+    limit: int | None = None
+
+
+class Found(NamedTuple):
+    total: int
+    """Without the limit."""
+    records: Iterable[tuple[Record, Key | None]]
+    """Each with the key of its first alias. They are read as they are needed."""
+
+
 class Merged(NamedTuple):
     added: int
     replaced: int
@@ -129,6 +151,8 @@ class Repository(Source, Protocol):
     def seeded_devices(self) -> list[str]: ...
 
     def contents(self, device: str | None = None, trials: bool = True) -> Contents: ...
+
+    def find(self, query: Query) -> Found: ...
 
     def seeded(self, device: str | None = None) -> list[Seeded]: ...
 

@@ -1,6 +1,7 @@
 """Choosing, sorting and showing stored records."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
 from typing import Any, NamedTuple
 
 from tiletune.formats.alias import Key
@@ -9,6 +10,7 @@ from tiletune.kernels.configs import Config
 from tiletune.kernels.fields import text
 from tiletune.kernels.space import Space
 from tiletune.repository import mapping
+from tiletune.repository.interface import Query, Repository
 from tiletune.repository.records import Contents, Record, Subject
 from tiletune.repository.rules.staleness import changed
 from tiletune.repository.spaces import Spaces
@@ -41,7 +43,8 @@ class Listed(NamedTuple):
         record = self.record
         return record.time_us and record.default_time_us and record.default_time_us / record.time_us
 
-    def as_json(self) -> dict[str, Any]:
+    def as_json(self, with_stock: bool = True) -> dict[str, Any]:
+        """The stock operator's time takes several times as long as all the rest."""
         record, space, config, parts = self.record, self.space, self.config, self.changed
         refusal = space and space.refusal(config)
         stored = mapping.item_json(record)
@@ -52,7 +55,9 @@ class Listed(NamedTuple):
             "plan": space.plan(config) if space and not refusal else None,
             "match": "exact",
             "time_evidence": record.time_evidence,
-            "stock_time_us": space.model.stock_us() if space and space.model else None,
+            "stock_time_us": space.model.stock_us()
+            if with_stock and space and space.model
+            else None,
             "about": (space and space.about) or None,
             "stale": None if parts is None else bool(parts),
             "changed": parts or [],
@@ -97,17 +102,35 @@ class Selection(NamedTuple):
         )
 
 
+def listed(
+    store: Repository, query: Query, selection: Selection, spaces: Spaces
+) -> tuple[int | None, Iterator[Listed]]:
+    """How many match, if that is known before all are read, and the first `query.limit` of them."""
+    by_store = Selection(selection.kernel, {}, selection.evidence, pinned=selection.pinned)
+    asked = query._replace(
+        kernel=selection.kernel, evidence=selection.evidence, pinned=selection.pinned
+    )
+    total, records = store.find(asked if selection == by_store else asked._replace(limit=None))
+    admitted = (
+        Listed(record, spaces.space(record.subject), key)
+        for record, key in records
+        if selection.admits(record, spaces)
+    )
+    chosen = islice((one for one in admitted if not selection.stale or one.stale), query.limit)
+    return total if selection == by_store else None, chosen
+
+
 def select(contents: Contents, selection: Selection, spaces: Spaces, sort: str) -> list[Listed]:
     keys = {link.subject: link.key for link in reversed(contents.links)}
-    listed = [
+    found = [
         Listed(record, spaces.space(record.subject), keys.get(record.subject))
         for record in contents.records
         if selection.admits(record, spaces)
     ]
-    listed = sorted((one for one in listed if not selection.stale or one.stale), key=_natural_order)
+    found = sorted((one for one in found if not selection.stale or one.stale), key=_natural_order)
     if sort == "time":
-        return sorted(listed, key=lambda one: -(one.record.time_us or 0))
-    return sorted(listed, key=lambda one: -(one.gain or 0)) if sort == "gain" else listed
+        return sorted(found, key=lambda one: -(one.record.time_us or 0))
+    return sorted(found, key=lambda one: -(one.gain or 0)) if sort == "gain" else found
 
 
 def _natural_order(listed: Listed) -> tuple[Any, ...]:

@@ -6,8 +6,8 @@ from tiletune import kernels
 from tiletune.errors import InputError, shown, warn
 from tiletune.formats.alias import Alias
 from tiletune.formats.request import Placed, Request
-from tiletune.repository.interface import Repository
-from tiletune.repository.listing import Selection, select
+from tiletune.repository.interface import Query, Repository
+from tiletune.repository.listing import Selection, listed
 from tiletune.repository.records import MEASURE, Miss
 from tiletune.repository.spaces import Spaces
 from tiletune.tuner.outcome import Outcome
@@ -47,15 +47,14 @@ def stale(
     store: Repository, spaces: Spaces, device: str | None, settings: Settings
 ) -> list[Placed]:
     """Each is done again in the way that it was, so `--measure` goes to those that had one."""
-    placed, unknown, contents = [], set(), store.contents(device, trials=False)
-    aliases = {link.subject: Alias(link.key) for link in contents.links}
-    for one in select(contents, Selection(), spaces, "workload"):
+    placed, unknown = [], set()
+    for one in listed(store, Query(device), Selection(), spaces)[1]:
         subject, space = one.record.subject, one.space
         if space is None:
             unknown.add(f"{subject.kernel} on {subject.device}")
         elif one.stale:
             request, way = Request.typed(space.workload), one.record.made_with.get(MEASURE, "")
-            if alias := aliases.get(subject):
+            if alias := Alias.of(one.akg_key):
                 request = Request(alias.restored(space.workload), None, alias)
             had_measure = way.startswith(("command", "function"))
             if had_measure and settings.measure is None:

@@ -16,8 +16,6 @@ _SPREADS = 2
 def checked(reader: Reader, outcome: Outcome, remeasure: Settings | None) -> Outcome:
     """The outcome of a lookup, failed with the reason if it does not pass."""
     answer = outcome.answer
-    if outcome.status == "skipped" and outcome.request.use:
-        return outcome  # no tuning could give this layer of a model a record
     if answer is None:
         why = outcome.reason if outcome.status == "failed" else f"skipped: {outcome.reason}"
         return outcome._replace(status="failed", reason=why)

@@ -10,7 +10,7 @@ from tiletune.repository import mapping
 from tiletune.repository.excerpts import Excerpt, ExcerptReader, Question
 from tiletune.repository.http.client import Client
 from tiletune.repository.http.snapshot import Snapshot
-from tiletune.repository.interface import Asked, Merged, Offer
+from tiletune.repository.interface import Asked, Found, Merged, Offer, Query
 from tiletune.repository.job_status import JobStatus
 from tiletune.repository.records import FORMAT_VERSION, Contents, Miss, Run, Subject
 from tiletune.repository.spaces import Spaces
@@ -51,8 +51,15 @@ class Server:
     def contents(self, device: str | None = None, trials: bool = True) -> Contents:
         return self._contents("contents", device=device, trials=trials)
 
+    def find(self, query: Query) -> Found:
+        with _checked(self._client):
+            answer = self._client.call("GET", "found", **query._asdict())
+            contents = mapping.from_json(answer)
+            keys = {link.subject: link.key for link in contents.links}
+            return Found(int(answer["total"]), [(r, keys.get(r.subject)) for r in contents.records])
+
     def seeded(self, device: str | None = None) -> list[Seeded]:
-        return list(self.contents(device, trials=False).seeded)
+        return list(self._contents("contents", device=device, only="akg_entries").seeded)
 
     def misses(self, device: str | None = None) -> list[Miss]:
         return list(self._contents("misses", device=device).misses)

@@ -79,6 +79,9 @@ class _Borrower:
             if best == len(legal):
                 break
             config, record = legal[best]
+            is_guess = record.evidence == "predicted" and not record.pinned
+            if is_guess and times[best] < times[-1] < times[best] * (1 + model.least_gain):
+                continue  # too small a gain to trust, as in tuning
             if not (self.failure_here(config) or self._fails_at(record, config)):
                 pair = float(times[best]), float(times[-1])
                 return self._credited(

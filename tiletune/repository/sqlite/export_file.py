@@ -13,7 +13,7 @@ from tiletune import digests
 from tiletune.errors import InputError, RepositoryError
 from tiletune.formats.alias import Seeded
 from tiletune.repository.export_text import read_export
-from tiletune.repository.interface import Asked
+from tiletune.repository.interface import Asked, Found, Query
 from tiletune.repository.records import Contents, Miss
 from tiletune.repository.spaces import Spaces
 from tiletune.repository.sqlite.database import Database
@@ -51,6 +51,10 @@ class ExportFile(Store):
     def contents(self, device: str | None = None, trials: bool = True) -> Contents:
         self._follow()
         return super().contents(device, trials)
+
+    def find(self, query: Query) -> Found:
+        self._follow()
+        return super().find(query)
 
     def seeded(self, device: str | None = None) -> list[Seeded]:
         self._follow()

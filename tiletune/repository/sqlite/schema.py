@@ -75,6 +75,12 @@ def _provenance_and_uses(db: "Database") -> None:
         "CREATE INDEX failed_trials ON trials (device, kernel, workload, config) "
         "WHERE time_us IS NULL"
     )
+    for name, keys in (
+        ("in_order", "device, kernel, substr(sizes, -10)"),
+        ("by_time", "time_us"),
+        ("by_gain", "default_time_us / time_us"),
+    ):
+        db.execute(f"CREATE INDEX records_{name} ON records ({keys})")
     db.create_table("field_sets", {"kernel": str, "names": str}, pk=("kernel", "names"))
     db.execute(f"INSERT INTO field_sets {_FIELD_SETS}")
     db.create_table("claims", _SUBJECT | {"owner": str, "until": float}, pk=tuple(_SUBJECT))

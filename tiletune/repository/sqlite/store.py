@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 from tiletune.errors import RepositoryError
 from tiletune.formats.alias import Key, Seeded
-from tiletune.repository.interface import Asked, Held, Nearby
+from tiletune.repository.interface import Asked, Found, Held, Nearby, Query
 from tiletune.repository.records import Contents, KeyLink, Miss, Record, Run, Subject
 from tiletune.repository.sqlite import connection, rows
 from tiletune.repository.sqlite.database import Database
@@ -183,6 +183,11 @@ class Store:
         ):
             yield from page
             last = page[-1].subject
+
+    def find(self, query: Query) -> Found:
+        from tiletune.repository.sqlite.finding import find
+
+        return find(self.db, query)
 
     def seeded(self, device: str | None = None) -> list[Seeded]:
         return self.db.select(

@@ -9,8 +9,9 @@ from tiletune import exchange
 from tiletune.exchange import seeding
 from tiletune.exchange.base import Input, Options
 from tiletune.files import parse_json
-from tiletune.repository import mapping
+from tiletune.repository import interface, mapping
 from tiletune.repository.interface import Offer
+from tiletune.repository.records import Contents, Evidence, KeyLink
 from tiletune.repository.rules.failures import without_trials
 from tiletune.service import models
 from tiletune.service.routes import JSON, json_response
@@ -70,9 +71,41 @@ def add_routes(app: FastAPI, service: Service) -> None:
         return await service.read_much(response)
 
     @app.get("/v1/contents", tags=["exchange"])
-    async def read_contents(device: models.Name | None = None, trials: bool = True) -> Response:
+    async def read_contents(
+        device: models.Name | None = None,
+        trials: bool = True,
+        only: Literal["akg_entries"] | None = None,
+    ) -> Response:
         """As a JSON export, with times that are not rounded, for tiletune's own client."""
-        only = configuration.stored_name(device)
-        return await service.read_much(
-            lambda: json_response(mapping.to_json(service.contents(only, trials)))
+        name = configuration.stored_name(device)
+
+        def response() -> Response:
+            contents = (
+                Contents(seeded=store.seeded(name)) if only else service.contents(name, trials)
+            )
+            return json_response(mapping.to_json(contents))
+
+        return await service.read_much(response)
+
+    @app.get("/v1/found", tags=["exchange"])
+    async def find_records(
+        device: models.Name | None = None,
+        kernel: models.Name | None = None,
+        evidence: Evidence | None = None,
+        pinned: bool = False,
+        order: interface.Order = "workload",
+        limit: Annotated[int | None, Query(ge=1, le=2**31)] = None,
+    ) -> Response:
+        """The same for what `tiletune list` asks for, in its order, with the `total`."""
+        query = interface.Query(
+            configuration.stored_name(device), kernel, evidence, pinned, order, limit
         )
+
+        def response() -> Response:
+            total, found = store.find(query)
+            pairs = list(found)
+            links = [KeyLink(record.subject, key) for record, key in pairs if key]
+            contents = Contents([record for record, _ in pairs], links)
+            return json_response(mapping.to_json(contents) | {"total": total})
+
+        return await service.read_much(response)
