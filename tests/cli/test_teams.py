@@ -241,6 +241,20 @@ def test_builds_read_the_file_in_git(run, tmp_path):
     assert "tilings.json: not valid JSON" in run("check", *MATMUL, *db, status=2).stderr
 
 
+def test_the_copy_that_is_cached_of_an_export_may_be_anything(run, tmp_path, monkeypatch):
+    monkeypatch.setenv("TILETUNE_CACHE", str(tmp_path / "cache"))
+    for m in (8, 16):
+        work = ("matmul", f"m={m}", "k=8", "n=8")
+        run("tune", *work)
+        run("export", "-o", "tilings.json")
+        run("check", *work, "--db", "tilings.json")
+    (cached,) = (tmp_path / "cache").iterdir()
+    for content in (cached.read_bytes(), cached.read_bytes()[:5000], b"", b"torn" * 999):
+        cached.write_bytes(content)
+        run("check", *work, "--db", "tilings.json")
+    run("check", *work, "--db", "tilings.json", env={"TILETUNE_CACHE": "tilings.json"})
+
+
 def test_build_says_what_it_serves(run, tmp_path):
     assert "typo.db: no repository is there" in run("build", *MATMUL, "--db", "typo.db").stderr
     run("tune", *MATMUL, "--device", "ascend910b3")

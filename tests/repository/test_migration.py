@@ -166,6 +166,12 @@ def test_what_only_reads_another_database_does_not_migrate_it(run, db):
     assert db.read_bytes() == (FIXTURE / "v1.db").read_bytes()
 
 
+def test_reading_leaves_a_damaged_file_as_it_is(run, db):
+    db.write_bytes(damaged := db.read_bytes().replace(b'"k0": 1024', b'"k0"; 1024'))
+    assert "is damaged" in run("export", status=2).stderr
+    assert (toy.tile(run, *STORED), db.read_bytes()) == (6, damaged)
+
+
 def test_version_1_can_finish_what_it_had_under_way(run, db):
     """It checks the format only when it opens the file."""
     columns = "device, kernel, workload, made_with, command, config, time_us, repeat, space_size"

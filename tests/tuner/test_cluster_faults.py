@@ -25,12 +25,14 @@ def variables(folder):
     )
 
 
-def test_a_worker_adds_nothing_to_the_environment_and_a_lost_scheduler_fails_no_config(
-    run, tmp_path
-):
+def test_a_worker_measures_as_we_would_and_a_lost_scheduler_fails_no_config(run, tmp_path):
     toy.declare(tmp_path, SCRIPT, tiles=(1, 2, 3, 4, 5, 6))
     hold, tune = write(tmp_path / "hold", ""), ("tune", *toy.TOY)
     with dask_cluster(tmp_path, 1, "cpu", nanny=True) as (address, processes):
+        toy.declare(edited := tmp_path / "edited", toy.FASTER_WHEN_SMALLER)
+        elsewhere = [*TILETUNE, *tune, "--measure", "sh bench.sh {n} {tile}", "--cluster", address]
+        refused = subprocess.run(elsewhere, cwd=edited, capture_output=True, text=True)
+        assert "has another bench.sh" in refused.stderr and not toy.trials(tmp_path)
         command = [*TILETUNE, *tune, "--cluster", address]
         job = subprocess.Popen(
             command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True

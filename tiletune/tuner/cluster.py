@@ -2,14 +2,15 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import distributed
 
-from tiletune import devices
+from tiletune import devices, digests
 from tiletune.devices.base import Device
 from tiletune.errors import InputError, TuningError, shown
 from tiletune.tuner.trials import Pool, WorkersLost
@@ -96,6 +97,18 @@ class Cluster(Workers):
 
         return submit, units
 
+    def require_same(self, files: Collection[Path]) -> None:
+        """One that lacks a file may not need it, as where another worker builds."""
+        ours = _digests(files)
+        try:
+            found = self._client.run(partial(_digests, files), on_error="ignore")
+        except Exception as error:
+            raise self._lost(error) from None
+        for worker, theirs in found.items():
+            for path, digest in theirs.items():
+                if digest not in (None, ours[path]):
+                    raise WorkersLost(f"{worker} has another {path} than this job. Copy it there")
+
     def close(self) -> None:
         with suppress(OSError):  # The scheduler may be gone.
             self._client.close(timeout=_CONNECT_S)
@@ -144,6 +157,10 @@ class Cluster(Workers):
 
 def _apply(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
     return list(map(function, items))
+
+
+def _digests(files: Collection[Path]) -> dict[str, str | None]:
+    return {str(path): digests.of_file(path) for path in files}
 
 
 def _cpu_name() -> str:

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple, Self
 
 from tiletune.devices.base import Device
@@ -16,9 +17,11 @@ from tiletune.kernels.base import Workload
 from tiletune.kernels.configs import Config
 from tiletune.kernels.space import Space
 from tiletune.repository.records import Subject
+from tiletune.repository.rules.staleness import FILE
 from tiletune.tuner.building import Builder, Builds
-from tiletune.tuner.command_runner import command_runner
+from tiletune.tuner.command_runner import Command, command_runner
 from tiletune.tuner.dependencies import Dependencies, require_sources
+from tiletune.tuner.named_files import is_binary
 from tiletune.tuner.settings import Settings
 from tiletune.tuner.steps import Compile, Step
 from tiletune.tuner.trials import Rig
@@ -74,6 +77,8 @@ class Task(NamedTuple):
         space, timeout_s, pool = self.space, settings.timeout_s, workers.pool(self.space.device)
         if pool is None and isinstance(space.device, CpuDevice):  # also for a user's command
             space.device.check_measurable()
+        if pool is not None:
+            workers.require_same(self._files())
         step: Step | Compile | None = self.build
         elsewhere = workers.builders(space.device)
         jobs = settings.build_jobs or (elsewhere[1] if elsewhere else 1)
@@ -91,6 +96,16 @@ class Task(NamedTuple):
                 None if step is None else Builder(builds, space.workload, step, jobs, disturbs)
             )
             yield Rig(runner, builder, pool)
+
+    def _files(self) -> list[Path]:
+        """The sources and scripts. A worker's installed programs and binaries are its own."""
+        recipe = self.space.workload.definition.recipe(self.space.device)
+        sources = [recipe.folder / name for name in recipe.source_names() or ()] if recipe else []
+        commands = (one for one in (self.runner, self.build) if isinstance(one, Command))
+        named = (pair for one in commands for pair in one.named_files().items())
+        return sources + [
+            path for name, path in named if name.startswith(FILE) and not is_binary(path)
+        ]
 
 
 def _cores() -> int:

@@ -3,7 +3,8 @@
 import os
 import signal
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 from tiletune.devices.base import Device
@@ -27,6 +28,9 @@ class Workers:
     def builders(self, device: Device) -> tuple[Callable[..., Any], int] | None:
         """How to start a build elsewhere, and how many can run there; None for this process."""
         return None
+
+    def require_same(self, files: Collection[Path]) -> None:
+        """Raises `TuningError` if a worker would measure with other files than these."""
 
     def close(self) -> None:
         pass

@@ -153,8 +153,9 @@ class Database:
         if version < FORMAT_VERSION:
             from tiletune.repository.sqlite import schema
 
-            with suppress(sqlite3.OperationalError, OSError):  # It is read-only, or the disk full.
-                if self._migrates:
+            # If it is read-only or damaged, or the disk is full, it is read as it is.
+            with suppress(sqlite3.OperationalError, OSError, RepositoryError):
+                if self._migrates and self._patiently(lambda: schema.has_sound_rows(opened)):
                     self._migrate()
             if (version := self._version(opened)) < FORMAT_VERSION:
                 self._patiently(lambda: schema.lay_views(opened))

@@ -5,11 +5,12 @@ import shutil
 import tempfile
 import threading
 import weakref
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import NoReturn, Self
 
 from tiletune import digests
+from tiletune.devices.cpu.compiler import cache_folder
 from tiletune.errors import InputError, RepositoryError
 from tiletune.formats.alias import Seeded
 from tiletune.repository.export_text import read_export
@@ -18,7 +19,7 @@ from tiletune.repository.records import Contents, Miss
 from tiletune.repository.spaces import Spaces
 from tiletune.repository.sqlite.database import Database
 from tiletune.repository.sqlite.store import Store
-from tiletune.repository.sqlite.writer import FileWriter
+from tiletune.version import __version__
 
 
 class ExportFile(Store):
@@ -78,14 +79,40 @@ class ExportFile(Store):
         if not exists:
             self.db.path.unlink(missing_ok=True)
             return
-        try:
-            contents = read_export(self._path)
-        except InputError as error:
-            raise RepositoryError(str(error)) from None
-        draft = Database(Path(self._folder, os.urandom(8).hex()), pragmas="PRAGMA synchronous = 0")
-        FileWriter(draft).offer(contents, Spaces({}))
-        draft.close()
-        draft.path.replace(self.db.path)
+        draft, cached = Path(self._folder, os.urandom(8).hex()), self._cached()
+        if not _restored(cached, draft):
+            try:
+                contents = read_export(self._path)
+            except InputError as error:
+                raise RepositoryError(str(error)) from None
+            with closing(Store(draft, pragmas="PRAGMA synchronous = 0")) as store:
+                store.writer().offer(contents, Spaces({}))
+            if cached == self._cached():  # and the file was not changed meanwhile
+                _keep(draft, cached)
+        draft.replace(self.db.path)
+
+    def _cached(self) -> Path:
+        """Loading a few thousand records takes a second, and a build runs once for each shape."""
+        content = digests.of_text(f"{digests.of_file(self._path)} {__version__}")
+        return cache_folder() / f"export-{digests.of_text(str(self._path))}-{content}.db"
+
+
+def _restored(cached: Path, draft: Path) -> bool:
+    try:
+        with closing(Database(shutil.copyfile(cached, draft))) as db, db.snapshot(checked=True):
+            return db.exists()
+    except (OSError, RepositoryError):
+        draft.unlink(missing_ok=True)
+        return False
+
+
+def _keep(draft: Path, cached: Path) -> None:
+    """In place of what the same file held before."""
+    with suppress(OSError):
+        cached.parent.mkdir(parents=True, exist_ok=True)
+        for older in cached.parent.glob(f"{cached.name.rpartition('-')[0]}-*"):
+            older.unlink(missing_ok=True)
+        shutil.copyfile(draft, cached.with_suffix(f".{draft.name}")).replace(cached)
 
 
 def _remove(folder: str, owner: int) -> None:

@@ -101,6 +101,12 @@ def migrate(opened: sqlite3.Connection, path: Path) -> None:
         db.execute(f"PRAGMA user_version = {version + 1}")
 
 
+def has_sound_rows(opened: sqlite3.Connection) -> bool:
+    """SQLite's own check misses damage inside a value."""
+    sql = "SELECT 1 FROM {} WHERE NOT (json_valid(workload) AND json_valid(config)) LIMIT 1"
+    return not any(opened.execute(sql.format(table)).fetchall() for table in ("records", "trials"))
+
+
 def lay_views(opened: sqlite3.Connection) -> None:
     """Shows a version 1 file to this connection as if it had been migrated."""
     _add_functions(opened)
