@@ -59,6 +59,7 @@ def _first_tables(db: "Database") -> None:
 
 # Table -> the columns of text that version 2 added.
 _ADDED = {"records": ("provenance", "uses", "covers"), "trials": ("date",), "misses": ("details",)}
+_JSON = {"workload": ("records", "trials", "akg_keys", "misses"), "config": ("records", "trials")}
 _FIELD_SETS = """
     SELECT DISTINCT kernel, field_names(workload) AS names FROM (
         SELECT kernel, workload FROM main.records UNION SELECT kernel, workload FROM main.trials
@@ -103,8 +104,12 @@ def migrate(opened: sqlite3.Connection, path: Path) -> None:
 
 def has_sound_rows(opened: sqlite3.Connection) -> bool:
     """SQLite's own check misses damage inside a value."""
-    sql = "SELECT 1 FROM {} WHERE NOT (json_valid(workload) AND json_valid(config)) LIMIT 1"
-    return not any(opened.execute(sql.format(table)).fetchall() for table in ("records", "trials"))
+    broken = (
+        f"SELECT 1 FROM {table} WHERE NOT json_valid({column}) LIMIT 1"
+        for column, tables in _JSON.items()
+        for table in tables
+    )
+    return not any(opened.execute(sql).fetchall() for sql in broken)
 
 
 def lay_views(opened: sqlite3.Connection) -> None:
