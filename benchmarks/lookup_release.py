@@ -16,7 +16,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 RELEASE = "4777b50"
-TURNS = 41
+TURNS = 21
 SHAPES = ["matmul", "m=16..1024:16", "k=1024,4096", "n=1024,2048,4096,11008"]
 QUERIES = {"Cold query, stored": "m=512", "Cold query, unseen": "m=500"}
 # Times one batch of lookups for each line that it reads.

@@ -57,6 +57,13 @@ def test_check_can_measure_again(run, tmp_path, now, cause):
     assert run("export").stdout == before
 
 
+def test_check_builds_what_it_measures_again(run, tmp_path):
+    write(tmp_path / "make.sh", 'echo $((9600 / $1)) > "$TILETUNE_FOLDER/time"')
+    way = (*MATMUL, "--build", "sh make.sh {m0}", "--measure", "cat {folder}/time")
+    run("tune", *way, "--trials", "2")
+    assert "measured now" in run("check", *way, "--remeasure").stdout
+
+
 def test_tune_stale_mends_each_in_the_way_that_it_was_made(run, tmp_path):
     chip = write(tmp_path / "chip.toml", 'name = "ascend910b2"\nclock_mhz = 900')
     measure = ("--measure", "sh bench.sh {m} {m0}", "--trials", "3")

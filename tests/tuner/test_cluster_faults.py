@@ -1,6 +1,7 @@
 """A cluster's own troubles are never a config's."""
 
 import subprocess
+import threading
 
 import pytest
 
@@ -49,3 +50,15 @@ def test_a_worker_measures_as_we_would_and_a_lost_scheduler_fails_no_config(run,
     run(*tune)
     assert toy.tile(run) == 6
     assert on_worker.keys() - variables(tmp_path).keys() <= {"WORKER"}
+
+
+def test_a_job_on_the_cost_model_ends_once_no_worker_is_left(run, tmp_path, monkeypatch):
+    def kill_once_it_has_begun(worker):
+        until((tmp_path / "tiletune.db").exists)
+        worker.kill()
+
+    with dask_cluster(tmp_path, 1, "cpu") as (address, (worker, _)):
+        monkeypatch.setattr("tiletune.tuner.cluster._WAIT_FOR_WORKER_S", 1)
+        threading.Thread(target=kill_once_it_has_begun, args=[worker]).start()
+        done = run("tune", "matmul", "m=1..999", "k=4096", "n=4096", "--cluster", address, status=1)
+    assert "no worker is left" in done.stderr

@@ -38,7 +38,7 @@ DeviceName = Annotated[
         "--device",
         metavar="NAME|FILE",
         help="A built-in chip, cpu, a CANN .ini or a .toml. Else the chip that descriptions name, "
-        "else TILETUNE_DEVICE, else ascend910b2.",
+        "else TILETUNE_DEVICE, else ascend910b2, or cpu for your own kernel.",
     ),
 ]
 DeviceFilter = Annotated[

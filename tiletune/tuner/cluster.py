@@ -1,6 +1,7 @@
 """Workers on a Dask cluster. Dask schedules them, and reruns what a lost worker held."""
 
 import logging
+import threading
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
@@ -44,7 +45,12 @@ class Cluster(Workers):
         chunks = [items[start : start + size] for start in range(0, len(items), size)]
         # Bound in a partial, or Dask would look inside the arguments for tasks of its own.
         futures = [self._submit(partial(_apply, function, chunk)) for chunk in chunks]
+        check = self._watch()
         for future in futures:
+            ended = threading.Event()
+            future.add_done_callback(lambda _, ended=ended: ended.set())
+            while not ended.wait(_LOOK_EVERY_S):
+                check()
             try:
                 yield from future.result()
             except Exception as error:
@@ -69,21 +75,11 @@ class Cluster(Workers):
         def submit(function: Callable[..., Any], *arguments: Any) -> Any:
             return self._submit(partial(function, *arguments), resources={name: 1})
 
-        last_seen_s = time.monotonic()
-
-        def check() -> None:
-            nonlocal last_seen_s
-            if time.monotonic() - last_seen_s < _LOOK_EVERY_S:
-                return
-            if any(one["resources"].get(name, 0) >= 1 for one in self._workers().values()):
-                last_seen_s = time.monotonic()
-            elif time.monotonic() - last_seen_s > _WAIT_FOR_WORKER_S:
-                raise self._lost(f"no worker offers {name} any more")
-
         def kills_worker(error: BaseException) -> bool:
             return isinstance(error, distributed.KilledWorker)
 
-        return Pool(submit, sum(units.values()), check, kills_worker)
+        needed = [name, *self._offered() & {_BUILD}]
+        return Pool(submit, sum(units.values()), self._watch(*needed), kills_worker)
 
     def builders(self, device: Device) -> tuple[Callable[..., Any], int]:
         """Workers that offer the resource `build`, or else those that time."""
@@ -112,6 +108,26 @@ class Cluster(Workers):
     def close(self) -> None:
         with suppress(OSError):  # The scheduler may be gone.
             self._client.close(timeout=_CONNECT_S)
+
+    def _watch(self, *resources: str) -> Callable[[], None]:
+        """A check that raises once the workers have been gone a while. Dask would wait on."""
+        last_seen_s = time.monotonic()
+
+        def check() -> None:
+            nonlocal last_seen_s
+            if time.monotonic() - last_seen_s < _LOOK_EVERY_S:
+                return
+            lacking = sorted(set(resources) - self._offered())
+            if not lacking and self._workers():
+                last_seen_s = time.monotonic()
+            elif time.monotonic() - last_seen_s > _WAIT_FOR_WORKER_S:
+                raise self._lost(f"no worker {f'offers {lacking[0]}' if lacking else 'is left'}")
+
+        return check
+
+    def _offered(self) -> set[str]:
+        offers = (one["resources"].items() for one in self._workers().values())
+        return {name for offer in offers for name, units in offer if units >= 1}
 
     def _submit(self, call: Callable[[], Any], **options: Any) -> Any:
         try:
@@ -149,8 +165,9 @@ class Cluster(Workers):
                 raise TuningError(f"the CPU of {worker} is {name}, and this job's is {device.name}")
 
     def _lost(self, error: object) -> WorkersLost:
+        cause = str(error).partition("\n")[0].rstrip(".")
         return WorkersLost(
-            f"the cluster at {self._address} failed: {error}. "
+            f"the cluster at {self._address} failed: {cause}. "
             "What had finished is stored; the same command resumes"
         )
 
