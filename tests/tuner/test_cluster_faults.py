@@ -59,6 +59,7 @@ def test_a_job_on_the_cost_model_ends_once_no_worker_is_left(run, tmp_path, monk
 
     with dask_cluster(tmp_path, 1, "cpu") as (address, (worker, _)):
         monkeypatch.setattr("tiletune.tuner.cluster._WAIT_FOR_WORKER_S", 1)
+        monkeypatch.setattr("tiletune.tuner.cluster._FETCH_S", 2)
         threading.Thread(target=kill_once_it_has_begun, args=[worker]).start()
         done = run("tune", "matmul", "m=1..999", "k=4096", "n=4096", "--cluster", address, status=1)
     assert "no worker is left" in done.stderr

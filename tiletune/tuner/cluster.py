@@ -1,7 +1,6 @@
 """Workers on a Dask cluster. Dask schedules them, and reruns what a lost worker held."""
 
 import logging
-import threading
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
@@ -20,8 +19,32 @@ from tiletune.version import __version__
 
 _BUILD = "build"
 _CONNECT_S = 10
+_FETCH_S = 60
 _LOOK_EVERY_S = 2
 _WAIT_FOR_WORKER_S = 30
+
+
+class _Future:
+    """Even a finished one runs again if its worker dies before the result is fetched."""
+
+    def __init__(self, future: Any, watch: Callable[[], Callable[[], None]]) -> None:
+        self._future, self._watch = future, watch
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._future, name)
+
+    def add_done_callback(self, callback: Callable[[Any], object]) -> None:
+        self._future.add_done_callback(lambda _: callback(self))
+
+    def result(self) -> Any:
+        check = self._watch()
+        while True:
+            try:
+                return self._future.result(timeout=_FETCH_S if self.done() else _LOOK_EVERY_S)
+            except TimeoutError:
+                if self._future.status == "error":  # It is the task's own.
+                    raise
+            check()
 
 
 class Cluster(Workers):
@@ -45,12 +68,7 @@ class Cluster(Workers):
         chunks = [items[start : start + size] for start in range(0, len(items), size)]
         # Bound in a partial, or Dask would look inside the arguments for tasks of its own.
         futures = [self._submit(partial(_apply, function, chunk)) for chunk in chunks]
-        check = self._watch()
         for future in futures:
-            ended = threading.Event()
-            future.add_done_callback(lambda _, ended=ended: ended.set())
-            while not ended.wait(_LOOK_EVERY_S):
-                check()
             try:
                 yield from future.result()
             except Exception as error:
@@ -131,7 +149,8 @@ class Cluster(Workers):
 
     def _submit(self, call: Callable[[], Any], **options: Any) -> Any:
         try:
-            return self._client.submit(call, pure=False, **options)
+            future = self._client.submit(call, pure=False, **options)
+            return _Future(future, partial(self._watch, *options.get("resources", ())))
         except Exception as error:
             raise self._lost(error) from None
 
@@ -165,6 +184,8 @@ class Cluster(Workers):
                 raise TuningError(f"the CPU of {worker} is {name}, and this job's is {device.name}")
 
     def _lost(self, error: object) -> WorkersLost:
+        if isinstance(error, WorkersLost):
+            return error
         cause = str(error).partition("\n")[0].rstrip(".")
         return WorkersLost(
             f"the cluster at {self._address} failed: {cause}. "

@@ -148,6 +148,8 @@ def _after_build(order: Order, build: Any) -> Runner | Timed:
         return rig.runner
     try:
         built = build.result()
+    except WorkersLost:
+        raise
     except Exception as error:
         rig.builder.discard(order.config)
         if rig.pool and not isinstance(error, TiletuneError) and not rig.pool.kills_worker(error):
@@ -175,6 +177,8 @@ def _next_ended(ended: SimpleQueue[Any]) -> Any:
 def _result(future: Any, pool: Pool) -> Timed:
     try:
         timed: Timed = future.result()
+    except WorkersLost:
+        raise
     except Exception as error:
         if pool.kills_worker(error):
             return _failure(error)
