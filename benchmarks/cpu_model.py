@@ -21,7 +21,7 @@ from torch._inductor import config as inductor
 from tiletune.devices import cpu
 from tiletune.torch import accelerate
 
-PROMPT, CONTEXT, STEPS, ROUNDS = 512, 64, 8, 9
+PROMPT, CONTEXT, STEPS, CHECKED_STEPS, ROUNDS = 512, 64, 8, 128, 9
 
 
 class Int8Linear(torch.nn.Module):
@@ -78,6 +78,15 @@ def step_s(model, ids, cache, clock):
     return median(times)
 
 
+def logits(model, ids):
+    """At the end of the prompt, and of many steps, since the error varies much by token."""
+    first = model(ids, logits_to_keep=1)
+    cache, found = first.past_key_values, [first.logits]
+    for at in range(CHECKED_STEPS):
+        found.append(model(ids[:, at : at + 1].clone(), past_key_values=cache).logits)
+    return torch.cat(found).float()
+
+
 def table(kind, exact, ids, db, options):
     print(f"\n{kind}")
     model = copy.deepcopy(exact).to(torch.float32 if kind == "float32" else torch.bfloat16)
@@ -91,7 +100,7 @@ def table(kind, exact, ids, db, options):
         for name, one in everyone.items():
             steps[name].append(step_s(one, ids, cache, clock))
     seconds = [{name: median(times[name][1:]) for name in everyone} for times in (steps, prompts)]
-    truth = exact(ids, logits_to_keep=1).logits
+    truth = logits(exact, ids)
     print("\n| Path | Decoding, tokens/s | Over the best rival | Prompt, tokens/s ", end="")
     print("| Over the best rival | RMS error of logits |\n|---|--:|--:|--:|--:|--:|")
     for name, one in everyone.items():
@@ -99,7 +108,7 @@ def table(kind, exact, ids, db, options):
             f"{tokens / s[name]:.1f} | {min(map(s.get, rivals)) / s[name]:.2f}"
             for tokens, s in zip((1, PROMPT), seconds, strict=True)
         ]
-        error = (one(ids, logits_to_keep=1).logits - truth).square().mean().sqrt()
+        error = (logits(one, ids) - truth).square().mean().sqrt()
         print(f"| {name} | {' | '.join(cells)} | {error:.2g} |", flush=True)
 
 
