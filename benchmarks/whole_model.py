@@ -1,28 +1,13 @@
-"""Measured: tuning DeepSeek-V3 at 16 decode and 4 prefill sizes, and a report of 1,000 records.
+"""Measured: tuning DeepSeek-V3 at 16 decode and 4 prefill sizes.
 
 usage: python benchmarks/whole_model.py
 """
 
 import json
-import time
 
 from commands import scratch, tiletune
 
-from tests.browser import open_page
-
-# The published sizes of Llama 3.1 8B.
-LLAMA = {
-    "model_type": "llama",
-    "hidden_size": 4096,
-    "num_hidden_layers": 32,
-    "num_attention_heads": 32,
-    "num_key_value_heads": 8,
-    "intermediate_size": 14336,
-    "vocab_size": 128256,
-    "hidden_act": "silu",
-    "torch_dtype": "bfloat16",
-}
-# And those of DeepSeek-V3.
+# The published sizes of DeepSeek-V3.
 DEEPSEEK = {
     "model_type": "deepseek_v3",
     "hidden_size": 7168,
@@ -54,18 +39,3 @@ for options in ("", "--tp 8", "--tp 8 --ep 8 --dtype int8"):
     best, lines = min(jobs), jobs[0].output.splitlines()
     print(f"{lines[0]}; {lines[-1]}")
     print(f"Measured with '{options}': {best.seconds:.1f} s, {best.cpu_seconds:.1f} s of CPU")
-
-with scratch() as folder:
-    (folder / "config.json").write_text(json.dumps(LLAMA))
-    tiletune(folder, "tune", "config.json", "--tokens", "10..2000:20")
-    records = len(json.loads(tiletune(folder, "list", "--json").output))
-    report = tiletune(folder, "report")
-    page_mb = (folder / "report.html").stat().st_size / 1e6
-    print(f"Measured: a report of {records} records took {report.seconds:.1f} s, {page_mb:.1f} MB")
-    with open_page((folder / "report.html").as_uri()) as page:
-        load_ms = page.evaluate("performance.getEntriesByType('navigation')[0].loadEventEnd")
-        start = time.perf_counter()
-        page.click("th >> text=Gain")
-        page.click("#records tbody tr")
-        click_s = time.perf_counter() - start
-    print(f"It opens in {load_ms / 1e3:.1f} s; sorting it and choosing a row take {click_s:.1f} s")

@@ -17,7 +17,7 @@ def matmul(m, k=256, n=256, **more):
 class Server:
     def __init__(self, folder, *options, env=None):
         self.folder, self.db, self._log = folder, folder / "served.db", folder / "server.log"
-        self._options, self._env = options, os.environ | (env or {})
+        self._options, self._env = options, env or {}
         self.start(0)
 
     def start(self, port):
@@ -26,7 +26,7 @@ class Server:
             self.process = subprocess.Popen(
                 list(map(str, [*command, *self._options])),
                 cwd=self.folder,
-                env=self._env,
+                env=os.environ | self._env,
                 stdout=log,
                 stderr=log,
             )

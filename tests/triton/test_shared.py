@@ -123,7 +123,6 @@ def test_the_commands_work_on_its_records(run, monkeypatch):
     assert "--misses 'tests.triton.kernels'" in " ".join(run("tune", "--misses").stdout.split())
     assert "Forgot 1 record" in run("forget", "triton:double", "n=100").stdout
     assert [row["workload"]["n"] for row in run("list", "--json").rows] == [50, 70]
-    pytest.importorskip("plotly")
     run("report")
     assert "triton:double" in Path("report.html").read_text()
 

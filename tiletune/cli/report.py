@@ -1,5 +1,6 @@
 """`tiletune report`."""
 
+import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -8,11 +9,17 @@ import typer
 from tiletune import environment
 from tiletune.cli import common
 from tiletune.cli.common import Db, DeviceFilter
-from tiletune.errors import missing_extra
-from tiletune.repository.spaces import Spaces
+from tiletune.errors import InputError, plural
+from tiletune.report.page import report, rows
+from tiletune.report.progress import JobProgress
+from tiletune.report.text import printable
 
 
 def report_command(
+    words: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[FILTER]...", help="Only what matches, as in the page's filter."),
+    ] = None,
     output: Annotated[
         Path, typer.Option("--output", "-o", metavar="FILE", help="The page to write.")
     ] = Path("report.html"),
@@ -22,16 +29,38 @@ def report_command(
     """Write the records and their charts as one offline page.
 
     \b
-    Example:
+    Examples:
       tiletune report -o report.html
+      tiletune report qkv m=1..64 dtype=bf16 -o qkv.html
     """
-    try:
-        from tiletune.report.page import render
-    except ImportError:
-        raise missing_extra("tiletune report", "report") from None
     store = common.store_at(db)
     store.require()
+    common.refuse_overwriting(output, [db, device])
     chip = environment.stored_device(device) if device else None
-    contents = store.contents(chip.name if chip else None)
-    common.emit(render(contents, Spaces(environment.own_kernels(), chip)), output, [db, device])
-    print(f"Wrote {output}")
+    known = report.Known(environment.own_kernels(), chip or environment.described_device())
+    stored = store.contents(chip.name if chip else None)
+    contents = report.matching(stored, known, words or ())
+    kept = {record.subject for record in contents.records}
+    left_out = [record for record in stored.records if record.subject not in kept]
+    notes = []
+    if words:
+        typed = printable(shlex.join(words))
+        if not (kept or contents.misses):
+            raise InputError(f"no record matches {typed}. The page is named with -o")
+        notes.append(f"Of {plural(len(stored.records), 'record')}, these match `{typed}`.")
+    if chip and not stored.records:
+        others = ", ".join(name for name in store.devices() if name != chip.name) or "no other"
+        notes.append(printable(f"No record is for {chip.name}. The repository has {others}."))
+    with JobProgress(len(kept)) as progress:
+        page = report.report(contents, known, left_out, notes, progress.reach)
+    common.emit(page, output, [db, device])
+    print(printable(f"Wrote {output}: {plural(len(kept), 'record')}"))
+    if not kept and contents.seeded:
+        notes.append(rows.seeded_note(len(contents.seeded)))
+    for note in notes if not kept else ():
+        common.say(note)
+    if len(kept) > report.WITH_MAPS:
+        common.say(
+            f"Heat maps are drawn for {report.WITH_MAPS} of them, the highest gains and longest "
+            "times. For others, add a filter, as in: tiletune report matmul m=1..64"
+        )

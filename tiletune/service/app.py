@@ -12,7 +12,7 @@ from tiletune.repository.job_status import NoSuchJob, QueueFull
 from tiletune.service import models
 from tiletune.service.guard import Guard, Tokens
 from tiletune.service.metrics import Timed
-from tiletune.service.routes import exchange, jobs, json_response, lookups, records, status
+from tiletune.service.routes import exchange, jobs, json_response, lookups, page, records, status
 from tiletune.service.state import Service
 from tiletune.version import __version__
 
@@ -36,9 +36,9 @@ def make_app(service: Service, tokens: Tokens) -> FastAPI:
             503: {"model": models.Problem, "description": "The repository cannot be used."},
         },
     )
-    for routes in (lookups, jobs, records, exchange, status):  # matched in order: the hottest first
+    for routes in (lookups, jobs, records, exchange, status, page):  # the hottest is matched first
         routes.add_routes(app, service)
-    app.add_middleware(Guard, tokens=tokens)
+    app.add_middleware(Guard, tokens=tokens, sign_in=page.page_response(401))
     app.add_middleware(Timed, metrics=service.metrics)
     app.exception_handler(TiletuneError)(_refused)
     app.exception_handler(RequestValidationError)(_invalid)

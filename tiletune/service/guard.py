@@ -8,7 +8,7 @@ import re
 from functools import lru_cache
 from typing import Literal, NamedTuple, Self
 
-from starlette.responses import JSONResponse
+from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from tiletune import bounds
@@ -18,6 +18,7 @@ from tiletune.repository.records import FORMAT_VERSION
 
 TOKEN_VARIABLES = ("TILETUNE_TOKEN", "TILETUNE_READ_TOKEN")
 _READING_POSTS = frozenset(["/v1/lookup", "/v1/lookups", "/v1/excerpts", "/v1/misses"])
+_NO_TOKEN = "the token is missing or wrong. Set TILETUNE_TOKEN, or give it as a browser's password"
 _USUAL_BODY_BYTES = 2**20
 _BODY_BYTES = {
     "/v1/seed": bounds.FILE_BYTES,
@@ -25,6 +26,9 @@ _BODY_BYTES = {
 }
 
 _VERSION = VERSION_HEADER.lower().encode(), b"%d" % FORMAT_VERSION
+# A browser asks for a password, which is the token, unless our page is there to ask for it.
+_ASK_THE_BROWSER = {"WWW-Authenticate": 'Basic realm="tiletune"'}
+_ASK_THE_PAGE = {"WWW-Authenticate": 'Bearer realm="tiletune"'}
 
 Refusal = tuple[int, str]
 
@@ -48,8 +52,9 @@ class Tokens(NamedTuple):
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, tokens: Tokens) -> None:
-        self._app, self._tokens = app, tokens
+    def __init__(self, app: ASGIApp, tokens: Tokens, sign_in: Response) -> None:
+        self._app, self._tokens, self._sign_in = app, tokens, sign_in
+        sign_in.headers.update(_ASK_THE_PAGE)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_with_version(message: Message) -> None:
@@ -65,12 +70,16 @@ class Guard:
                 or _unfit_body(method, path, headers)
             )
             if refusal:
-                status, message = refusal
-                # A browser then asks for a password, which is the token.
-                challenge = {"WWW-Authenticate": 'Basic realm="tiletune"'} if status == 401 else {}
-                await JSONResponse({"error": message}, status, challenge)(scope, receive, send)
+                await self._answer(refusal, path, headers)(scope, receive, send)
                 return
         await self._app(scope, receive, send_with_version)
+
+    def _answer(self, refusal: Refusal, path: str, headers: dict[bytes, bytes]) -> Response:
+        status, message = refusal
+        if status == 401 and path == "/":
+            return self._sign_in
+        challenge = _ASK_THE_PAGE if b"x-requested-with" in headers else _ASK_THE_BROWSER
+        return JSONResponse({"error": message}, status, challenge if status == 401 else None)
 
     def _foreign_page(self, headers: dict[bytes, bytes]) -> Refusal | None:
         host, origin = headers.get(b"host", b"").lower(), headers.get(b"origin")
@@ -86,7 +95,7 @@ class Guard:
             return None
         granted = self._tokens.grant(headers.get(b"authorization", b""))
         if granted is None:
-            return 401, "the token is missing or wrong. Set TILETUNE_TOKEN"
+            return 401, _NO_TOKEN
         only_reads = method in ("GET", "HEAD") or (method == "POST" and path in _READING_POSTS)
         if granted == "read" and not only_reads:
             return 403, "this token may only read. Set TILETUNE_TOKEN to the write token"

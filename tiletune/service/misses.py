@@ -1,7 +1,7 @@
 """`serve --tune-misses`: logs what lookups missed, and keeps one job at work on the log."""
 
 import threading
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
@@ -9,10 +9,11 @@ from tiletune.errors import TiletuneError, warn
 from tiletune.formats.alias import Key
 from tiletune.repository import mapping
 from tiletune.repository.job_status import JobStatus, NoSuchJob
-from tiletune.repository.records import Miss, Subject
+from tiletune.repository.records import Contents, Miss, Subject
 from tiletune.repository.sqlite.store import Store
 from tiletune.service import orders
 from tiletune.service.configuration import Configuration
+from tiletune.tuner import backlog
 
 _LOG_LENGTH = 100_000
 _WORKLOADS_PER_JOB = 100
@@ -92,12 +93,36 @@ class MissTuner:
             self._wake()
 
     def _is_tunable(self, miss: Miss) -> bool:
-        try:
-            orders.read_job(self._configuration, self._store, _order([miss]))
-        except TiletuneError:
+        if why_not_tunable(self._configuration, self._store, miss):
             self._hopeless.add(_name(miss))
             return False
         return True
+
+
+def why_not_tunable(configuration: Configuration, store: Store, miss: Miss) -> str | None:
+    ((request, _),) = backlog.missed([miss], configuration.spaces())
+    if request.skipped:
+        return request.skipped
+    try:
+        orders.read_job(configuration, store, _order([miss]))
+    except TiletuneError as error:
+        return str(error)
+    return None
+
+
+def orders_for(
+    configuration: Configuration, store: Store, misses: Sequence[Miss]
+) -> list[orders.Checked]:
+    """A job for each device and kernel, which takes what it has tuned out of the log."""
+    groups = defaultdict(list)
+    for miss in misses:
+        groups[miss.subject[:2]].append(miss._replace(times=1))  # or a further miss makes a new job
+    found = []
+    for alike in groups.values():
+        checked = orders.check(configuration, store, _order(alike))
+        checked.order["clears"] = mapping.to_json(Contents(misses=alike))
+        found.append(checked)
+    return found
 
 
 def log(store: Store, misses: Sequence[Miss]) -> int:

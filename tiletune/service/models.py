@@ -1,26 +1,28 @@
 """The bodies of requests and answers. An unknown field is refused, never ignored."""
 
+import re
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from tiletune import bounds
 from tiletune.formats.alias import Key
 from tiletune.repository import excerpts
 from tiletune.repository.answer import Match
 from tiletune.repository.job_status import JOB_WORKLOADS, State
-from tiletune.repository.records import Evidence
+from tiletune.repository.records import FORMAT_VERSION, Evidence
+from tiletune.service.examples import MATMUL, SUBJECT, shown
 from tiletune.tuner.outcome import Status
 
 LOOKUP_BATCH = 1000
+PAGE_ROWS = 200
 
 Name = Annotated[str, Field(max_length=256)]
 Text = Annotated[str, Field(max_length=bounds.EXPRESSION_CHARS)]
 Count = Annotated[int, Field(ge=1, le=bounds.SIZE)]
 Shape = Annotated[list[int], Field(max_length=bounds.RANK)]
 Fields = Annotated[
-    dict[Name, int | bool | float | Text | Shape],
-    Field(max_length=bounds.GRAPH_OPS, examples=[{"m": 512, "k": 4096, "n": 4096}]),
+    dict[Name, int | bool | float | Text | Shape], Field(max_length=bounds.GRAPH_OPS)
 ]
 
 
@@ -38,16 +40,26 @@ class AkgKey(Body):
 
 
 class Work(Body):
-    kernel: Name = Field(examples=["matmul"])
+    kernel: Name
     workload: Fields
     akg_key: AkgKey | None = Field(None, description="Else the key that the fields imply.")
 
+    @field_validator("akg_key")
+    @classmethod
+    def _is_a_key(cls, given: AkgKey | None) -> AkgKey | None:
+        """A placeholder would be stored, and exported in place of the workload's real key."""
+        if given and ("string" in given.key() or not re.search(r"\.\d*$", given.compute)):
+            raise ValueError("this is no key of AKG's. Leave it out, and the fields imply one")
+        return given
+
 
 class Lookup(Work):
+    model_config = shown(MATMUL)
     device: Name | None = Field(None, description="Else the server's default device.")
 
 
 class Lookups(Body):
+    model_config = shown({"lookups": [MATMUL]})
     lookups: list[Lookup] = Field(max_length=LOOKUP_BATCH)
 
 
@@ -66,16 +78,19 @@ class Question(Stored):
 
 
 class Claim(Stored):
+    model_config = shown(SUBJECT | {"owner": "example", "seconds": 10})
     owner: Name
     seconds: float = Field(ge=0, le=600, description="0 gives it back.")
 
 
 class Questions(Body):
+    model_config = shown({"version": FORMAT_VERSION, "questions": [SUBJECT | {"part": "asked"}]})
     version: int = Field(1, description="The client's format version.")
     questions: list[Question] = Field(max_length=excerpts.BATCH)
 
 
 class Forget(Body):
+    model_config = shown({"records": [SUBJECT]})
     records: list[Stored] = Field([], max_length=bounds.SWEEP)
     seeded_for: Name | None = Field(None, description="A device whose AKG entries are dropped.")
 
@@ -95,6 +110,7 @@ class JobWork(Work):
 
 
 class Order(Body):
+    model_config = shown({"workloads": [MATMUL]})
     version: int | None = Field(None, description="The client's format version.")
     workloads: list[JobWork] = Field(min_length=1, max_length=JOB_WORKLOADS)
     device: Name | None = Field(None, description="Else the server's default device.")
@@ -107,6 +123,10 @@ class Order(Body):
     seed: int = 0
     timeout_s: float | None = None
     replace: bool = False
+
+
+class MissIds(Body):
+    misses: list[Name] = Field(max_length=PAGE_ROWS)
 
 
 class Problem(BaseModel):

@@ -10,11 +10,14 @@ import time
 from typing import Any
 
 from tiletune.errors import TiletuneError, plural
+from tiletune.repository import mapping
 from tiletune.repository.rules import staleness
 from tiletune.repository.sqlite.jobs import JobQueue
 from tiletune.repository.sqlite.store import Store
 from tiletune.service.configuration import Configuration
 from tiletune.service.orders import read_job
+from tiletune.tuner import backlog
+from tiletune.tuner.outcome import Outcome
 from tiletune.tuner.starting import open_workers
 
 _REPORT_EVERY_S = 0.5
@@ -53,13 +56,16 @@ def _run(configuration: Configuration, store: Store, number: int) -> None:
         return
     job = read_job(configuration, store, order)
     progress = _Progress(store.jobs(), number)
-    results: dict[int, dict[str, str | None]] = {}
+    results: dict[int, Outcome] = {}
     job.on_progress = lambda done, detail: progress.report(len(results), detail)
     with open_workers(1, configuration.cluster) as workers:
         for position, outcome in job.run(workers):
-            results[position] = {"status": outcome.status, "reason": outcome.reason}
+            results[position] = outcome
             progress.report(len(results), None)
-    ordered = [results[position] for position in sorted(results)]
+    outcomes = [results[position] for position in sorted(results)]
+    if "clears" in order:
+        backlog.clear(store, mapping.from_json(order["clears"]).misses, outcomes)
+    ordered = [{"status": outcome.status, "reason": outcome.reason} for outcome in outcomes]
     reasons = [result["reason"] for result in ordered if result["status"] == "failed"]
     error = f"{plural(len(reasons), 'workload')} failed: {reasons[0]}" if reasons else None
     store.jobs().end(number, "failed" if error else "done", error, ordered)

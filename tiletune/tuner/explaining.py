@@ -61,13 +61,17 @@ def predict_all(space: Space, configs: Columns) -> np.ndarray:
     )
 
 
+def binding_pipe(breakdown: Breakdown) -> str:
+    return max(breakdown.pipe_us, key=breakdown.pipe_us.__getitem__)
+
+
 def _breakdown_fields(breakdown: Breakdown, time_us: float) -> dict[str, Any]:
     compute_us = breakdown.operations / breakdown.peak_operations_per_us
     memory_us = breakdown.compulsory_bytes / breakdown.peak_bytes_per_us
     pipe_us = {pipe: float(busy) for pipe, busy in breakdown.pipe_us.items()}
     return {
         "pipe_us": pipe_us,
-        "binding_pipe": max(pipe_us, key=lambda pipe: pipe_us[pipe]),
+        "binding_pipe": binding_pipe(breakdown),
         "launch_us": breakdown.launch_us,
         "core_us": [float(busy) for busy in breakdown.core_us],
         "l2_hit_rate": breakdown.l2_hit_rate,

@@ -17,7 +17,7 @@ _NEWCOMERS = 3
 # Rounds -> the lead a newcomer needs, in spreads. Few rounds say little about the noise, so they
 # settle only plain cases. benchmarks/finals.py counts the wrong verdicts.
 _LEAD_IN_SPREADS = {3: 5.0, 4: 3.5, 5: 2.5, 6: 2.0, 7: 1.5}
-MIN_ROUNDS, _MAX_ROUNDS = min(_LEAD_IN_SPREADS), max(_LEAD_IN_SPREADS)
+MIN_ROUNDS, MAX_ROUNDS = min(_LEAD_IN_SPREADS), max(_LEAD_IN_SPREADS)
 _STEADIER = 8  # Taking out the levels shrinks plain noise too, but never by this much.
 _LEAST_GAIN = 0.005  # A coarse clock shows no noise at all.
 
@@ -49,7 +49,7 @@ class Finals:
         ranking = sorted(first_us, key=lambda key: (first_us[key], _sortable(key)))
         newcomers = _newcomers(ranking, failed, seats(budget))
         self.finalists = list(dict.fromkeys(self._holders + newcomers))
-        self._enough_rounds = min(budget // 2, _MAX_ROUNDS)
+        self._enough_rounds = min(budget // 2, MAX_ROUNDS)
         # By stretches and not by number, since the trials of two machines may have been merged.
         stretches = groupby(trials, key=lambda trial: trial.repeat)
         self._rounds = [
@@ -60,9 +60,9 @@ class Finals:
         self._last_number = max((trial.repeat for trial in trials), default=0)
         self._searched_last = not trials or trials[-1].repeat <= 0
         full = [one for one in self._rounds if all(map(one.get, self.finalists))]
-        self.rounds = min(len(full), _MAX_ROUNDS)
+        self.rounds = min(len(full), MAX_ROUNDS)
         self.times_us = {
-            key: [time_us for one in full[-_MAX_ROUNDS:] if (time_us := one[key])]
+            key: [time_us for one in full[-MAX_ROUNDS:] if (time_us := one[key])]
             for key in self.finalists
         }
 

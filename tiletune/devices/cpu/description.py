@@ -67,10 +67,10 @@ class CpuDevice:
     def check_measurable(self) -> None:
         """Threads that had to share cores would give times that are false for this name."""
         self.check_runs_here()
-        if self.threads > max(_usable_cores(), host().threads):
+        if self.threads > max(usable_cores(), host().threads):
             raise InputError(
                 f"{self.name} has {self.threads} threads, and this process may use only "
-                f"{_usable_cores()} of the machine's cores. Measure where it has them all"
+                f"{usable_cores()} of the machine's cores. Measure where it has them all"
             )
 
 
@@ -92,7 +92,7 @@ def from_name(name: str) -> CpuDevice | None:
     return here if here.name == name else described
 
 
-def _usable_cores() -> int:
+def usable_cores() -> int:
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
     return min(cores, allowed_cores() or cores, MAX_THREADS)
 
@@ -100,7 +100,7 @@ def _usable_cores() -> int:
 def _threads() -> int:
     text = os.environ.get("TILETUNE_THREADS", "").strip()
     if not text:
-        return _usable_cores()
+        return usable_cores()
     if not (text.isdecimal() and len(text) < 9 and 1 <= int(text) <= MAX_THREADS):
         raise InputError(
             f"TILETUNE_THREADS is {shown(text)}; it must be a whole number from 1 to {MAX_THREADS}"

@@ -1,7 +1,7 @@
 """Reading the SQLite repository. A file that does not exist reads as empty."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
@@ -170,7 +170,11 @@ class Store:
         )
 
     def records(
-        self, device: str | None = None, kernel: str | None = None, after: Subject | None = None
+        self,
+        device: str | None = None,
+        kernel: str | None = None,
+        after: Subject | None = None,
+        read: Callable[[rows.Row], Record] = rows.whole_record,
     ) -> Iterator[Record]:
         """In the order of their subjects. It reads a page at a time, and holds no lock between."""
         last = after or Subject("", "", "")
@@ -179,7 +183,7 @@ class Store:
             "AND device = coalesce(?, device) AND kernel = coalesce(?, kernel) "
             f"ORDER BY {rows.SUBJECT} LIMIT {_PAGE}",
             (*last, device, kernel),
-            rows.whole_record,
+            read,
         ):
             yield from page
             last = page[-1].subject
@@ -216,7 +220,7 @@ class Store:
                 self.misses(device),
             )
 
-    def count(self, table: Literal["records", "misses"]) -> int:
+    def count(self, table: Literal["records", "misses", "akg_entries"]) -> int:
         found = self.db.select(f"SELECT count(*) FROM {table}")
         return int(found[0][0]) if found else 0
 

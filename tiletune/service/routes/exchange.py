@@ -13,7 +13,7 @@ from tiletune.repository import interface, mapping
 from tiletune.repository.interface import Offer
 from tiletune.repository.records import Contents, Evidence, KeyLink
 from tiletune.repository.rules.failures import without_trials
-from tiletune.service import models
+from tiletune.service import examples, models
 from tiletune.service.routes import JSON, json_response
 from tiletune.service.state import Service
 
@@ -22,7 +22,7 @@ Format = StrEnum("Format", list(_SENT))  # type: ignore[misc]
 _SEED_BODY = {
     "description": "An AKG repository, or a JSON export.",
     "required": True,
-    "content": {JSON: {"schema": {"type": "object"}}},
+    "content": {JSON: {"schema": {"type": "object", "examples": [examples.RECORDS]}}},
 }
 
 

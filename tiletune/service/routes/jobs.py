@@ -13,7 +13,7 @@ from tiletune.service.state import Service
 
 _POLL_S = 0.05
 
-JobId = Annotated[int, Path(ge=1, le=2**53)]
+JobId = Annotated[int, Path(ge=1, le=2**53, examples=[1])]
 
 
 def add_routes(app: FastAPI, service: Service) -> None:

@@ -12,14 +12,14 @@ from tiletune.repository import mapping
 from tiletune.repository.interface import Offer
 from tiletune.repository.listing import Selection
 from tiletune.repository.records import Contents, Evidence, Subject
-from tiletune.service import misses, models, paging
+from tiletune.service import examples, misses, models, paging
 from tiletune.service.routes import json_response
 from tiletune.service.state import Service
 
-Archive = Annotated[
-    dict[str, Any],
-    Body(description="In the format of a JSON export.", examples=[{"version": 1}]),
-]
+_EXPORT = "In the format of a JSON export."
+Records = Annotated[dict[str, Any], Body(description=_EXPORT, examples=[examples.RECORDS])]
+Trials = Annotated[dict[str, Any], Body(description=_EXPORT, examples=[examples.TRIALS])]
+Misses = Annotated[dict[str, Any], Body(description=_EXPORT, examples=[examples.MISSES])]
 
 
 def add_routes(app: FastAPI, service: Service) -> None:
@@ -51,7 +51,7 @@ def add_routes(app: FastAPI, service: Service) -> None:
         )
 
     @app.put("/v1/records", tags=["records"])
-    async def overwrite_record(body: Archive) -> dict[str, int]:
+    async def overwrite_record(body: Records) -> dict[str, int]:
         """Stores one record in place of whatever is there. A pin keeps what it covers."""
         contents = await service.read(lambda: _contents(body))
         if len(contents.records) != 1:
@@ -62,7 +62,7 @@ def add_routes(app: FastAPI, service: Service) -> None:
         return {"stored": 1}
 
     @app.post("/v1/trials", tags=["records"])
-    async def add_trials(body: Archive) -> dict[str, int]:
+    async def add_trials(body: Trials) -> dict[str, int]:
         """Appends the runs' trials, as a job that measures on a client does."""
         runs = (await service.read(lambda: _contents(body))).runs
         for run in runs:
@@ -100,14 +100,14 @@ def add_routes(app: FastAPI, service: Service) -> None:
         )
 
     @app.post("/v1/misses", tags=["misses"])
-    async def log_misses(body: Archive) -> dict[str, int]:
+    async def log_misses(body: Misses) -> dict[str, int]:
         """Counts each miss once. A read token will do, since builds send these."""
         given = (await service.read(lambda: _contents(body))).misses
         once = [miss._replace(times=1) for miss in given]
         return {"logged": await service.write(lambda: misses.log(store, once))}
 
     @app.post("/v1/misses/clear", tags=["misses"])
-    async def clear_misses(body: Archive) -> dict[str, int]:
+    async def clear_misses(body: Misses) -> dict[str, int]:
         """Takes these misses out of the log."""
         given = (await service.read_much(lambda: _contents(body))).misses
         await service.write(lambda: store.writer().clear_misses(given))

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from tiletune.devices.ascend.simulation import Timeline
 
 _MAX_CANDIDATES = 2**20
+_OVERVIEW_TILES = 24
 
 
 class CacheWriteSpace(Space):
@@ -105,6 +106,10 @@ class CacheWriteModel(CostModel[CacheWriteSpace]):
         """Of the tiles that occupy the same cores, the one that shares the tokens evenly in one
         round wins: any other gives its busiest core more tokens or more blocks."""
         return [self.space.with_bursts(self.space.even_tiles())]
+
+    def overview(self, config: Config) -> Columns:
+        ladder = np.geomspace(1, self.space.rows.tokens, _OVERVIEW_TILES).round().astype(np.int64)
+        return self.space.with_bursts(np.union1d(ladder, self.space.even_tiles()))
 
     def removed_by_limit(self) -> tuple[int, dict[str, int]]:
         """Of all pairs with n_burst <= num_token_tile <= num_tokens."""

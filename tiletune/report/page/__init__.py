@@ -1,0 +1,1 @@
+"""One web page. A report holds its data; a server's asks for it."""

@@ -1,0 +1,126 @@
+"""All that the page shows of one record."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from enum import IntEnum
+from typing import Any
+
+from tiletune.errors import InputError
+from tiletune.formats.request import layers_text
+from tiletune.kernels.configs import Config, key_of
+from tiletune.kernels.fields import pairs, text
+from tiletune.kernels.space import Breakdown
+from tiletune.report.page import charts, trials
+from tiletune.report.page.rows import Shown, short
+from tiletune.report.text import microseconds, printable
+from tiletune.repository.records import Run
+from tiletune.repository.rules.failures import failing
+from tiletune.tuner.explaining import binding_pipe
+
+_UNKNOWN = (
+    "Whether it is legal or stale, since its kernel or chip is unknown here. "
+    "TILETUNE_KERNELS names a kernel's file, and --device a chip's."
+)
+
+
+class Depth(IntEnum):
+    """How much is drawn. Each costs several times the one before."""
+
+    FACTS = 0
+    PIPES = 1
+    MAPS = 2
+
+
+def details(shown: Shown, runs: Sequence[Run], depth: Depth) -> dict[str, Any]:
+    """What does not apply to the record is left out."""
+    record = shown.record
+    measured = trials.Measured(shown, runs)
+    default = _default(shown) or measured.finalist_with(record.default_time_us)
+    marked = [shown.config, default or shown.config]
+    found: dict[str, Any] = {
+        "config": _texts(shown.config),
+        "default": default and _texts(default),
+        "default_time": record.default_time_us,
+        "stock_time": shown.stock_us,
+        "spread": record.spread,
+        "notes": list(map(printable, _notes(shown, runs))),
+        "facts": [(name, printable(value)) for name, value in _facts(shown)],
+        "finals": measured.finals(default),
+        "search": measured.search(),
+    }
+    legal = shown.legal_space
+    model = legal and legal.model
+    found["can_explain"] = bool(model)
+    if depth >= Depth.PIPES and model and (own := shown.breakdown):
+        other = model.breakdown(default) if default and default != shown.config else None
+        found["pipes"] = [_pipes(one) for one in (own, other) if one]
+        found["bandwidth"] = short(own.peak_bytes_per_us / 1e6)
+    if depth < Depth.MAPS:
+        found["has_more"] = bool(model or measured.first_us)
+    elif legal and model:
+        found["agreement"] = charts.agreement(legal, measured.first_us)
+        if record.covers and not legal.refusal(under := legal.completed(record.covers.config)):
+            marked.append(under)
+        with suppress(InputError):  # Its space is too large to draw.
+            found["map"] = charts.predicted_map(legal, marked)
+    elif measured.first_us:
+        found["map"] = charts.measured_map(measured.first_us, marked)
+    return {name: value for name, value in found.items() if value or value == 0}
+
+
+def _default(shown: Shown) -> Config | None:
+    with suppress(InputError):
+        if space := shown.listed.space:
+            return space.completed(space.default()) or None
+    return None
+
+
+def _texts(config: Config) -> list[list[str]]:
+    return [[printable(name), printable(text(value))] for name, value in config.items()]
+
+
+def _pipes(breakdown: Breakdown) -> dict[str, Any]:
+    busy = {**breakdown.pipe_us, "launch": breakdown.launch_us}
+    return {
+        "busy": {pipe: short(busy_us) for pipe, busy_us in busy.items()},
+        "binds": binding_pipe(breakdown),
+        "cores": [sum(load > 0 for load in map(float, breakdown.core_us)), len(breakdown.core_us)],
+        "l2_hit_rate": breakdown.l2_hit_rate and short(breakdown.l2_hit_rate),
+    }
+
+
+def _notes(shown: Shown, runs: Sequence[Run]) -> Iterator[str]:
+    record = shown.record
+    if record.pinned:
+        yield "This config is pinned, so it is served whether or not another is faster."
+    if shown.refusal:
+        yield f"It is illegal here, and is not served: {shown.refusal}."
+    if failure := failing(runs).get(key_of(record.config)):
+        yield f"It failed its latest trial, and is not served: {failure}"
+    if shown.changed:
+        yield f"It is stale: {', '.join(shown.changed)} changed. `tiletune tune --stale` renews it."
+    if record.evidence == "imported" and record.time_us:
+        yield "The config was imported, and its times are predicted."
+
+
+def _facts(shown: Shown) -> Iterator[tuple[str, str]]:
+    record, space = shown.record, shown.listed.space
+    if space is None:
+        yield "Unchecked", _UNKNOWN
+    elif space.about:
+        yield "Kernel", space.about
+    if record.uses:
+        yield "Layers", layers_text(use.as_json() for use in record.uses)
+    if under := record.covers:
+        time = f", {microseconds(under.time_us)} µs {under.time_evidence}" * bool(under.time_us)
+        yield "Under the pin", pairs(under.config) + time
+    if record.strategy:
+        yield "Search", record.strategy + f", {record.trials} configs" * bool(record.trials)
+    if origin := record.provenance:
+        when = origin.date[:16].replace("T", " ")
+        yield "Stored", f"{when} UTC on {origin.host}, by tiletune {origin.version}"
+    if record.made_with:
+        yield (
+            "Made with",
+            ", ".join(f"{name} {part}" for name, part in record.made_with.items() if part),
+        )

@@ -1,0 +1,138 @@
+"""A report: the page with all of its data in it."""
+
+import base64
+import gzip
+import json
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing
+from functools import partial
+from typing import Any, NamedTuple
+
+from tiletune.devices.base import Device
+from tiletune.devices.cpu.description import usable_cores
+from tiletune.kernels.base import Kernel
+from tiletune.report.page import rows
+from tiletune.report.page.details import Depth, details
+from tiletune.report.page.document import document
+from tiletune.report.page.filter import matcher
+from tiletune.report.page.models import models
+from tiletune.repository.records import Contents, Record, Run, Subject
+from tiletune.repository.spaces import Spaces
+from tiletune.tuner.workers import LocalWorkers, Workers
+
+# Counts and not seconds, so that equal input gives equal bytes. Each takes about two seconds.
+WITH_MAPS, WITH_PIPES = 300, 2000
+_BATCH = 25
+_RECORDS_PER_PROCESS = 600  # Fewer take less time than starting one does.
+_MOST_PROCESSES = 8
+
+Work = tuple[Record, Sequence[Run], Depth]
+
+
+class Known(NamedTuple):
+    """What `Spaces` are made of, in a form that can be sent to another process."""
+
+    kernels: Mapping[str, Kernel]
+    chip: Device | None
+
+    def spaces(self) -> Spaces:
+        return Spaces(self.kernels, self.chip)
+
+
+class _Described(NamedTuple):
+    row: dict[str, Any]
+    terms: str
+    details: str
+    """As JSON, which the page parses only for a record that is opened."""
+    stock_us: float | None
+
+
+def matching(contents: Contents, known: Known, words: Sequence[str]) -> Contents:
+    if not words:
+        return contents
+    spaces, matches = known.spaces(), matcher(words)
+    return contents._replace(
+        records=[one for one in contents.records if matches(rows.Shown(one, spaces).terms())],
+        misses=[one for one in contents.misses if matches(rows.miss_terms(one, spaces))],
+    )
+
+
+def report(
+    contents: Contents,
+    known: Known,
+    left_out: Sequence[Record] = (),
+    notes: Sequence[str] = (),
+    progress: Callable[[int], None] = lambda done: None,
+) -> str:
+    """A model with a record in `left_out` gets no steps, since they would lack a layer."""
+    spaces, records = known.spaces(), sorted(contents.records, key=rows.place)
+    described = []
+    for batch in _describe_all(records, contents.runs, known):
+        described += batch
+        progress(len(described))
+    partial_models = {(use.model, one.subject.device) for one in left_out for use in one.uses}
+    timed = ((record, one.stock_us) for record, one in zip(records, described, strict=True))
+    whole = [one for one in models(timed) if (one["name"], one["device"]) not in partial_models]
+    summary = rows.summary(records, len(contents.seeded), spaces)
+    summary |= {"has_models": bool(whole), "misses": len(contents.misses)}
+    summary["notes"] = [*notes, *summary["notes"]]
+    bulk = {
+        "terms": {
+            "records": [one.terms for one in described],
+            "misses": [rows.miss_terms(one, spaces) for one in contents.misses],
+        },
+        "details": [one.details for one in described],
+        "models": whole,
+    }
+    return document(
+        {
+            "summary": summary,
+            "records": [one.row for one in described],
+            "misses": [rows.miss_row(one, spaces) for one in contents.misses],
+            "packed": base64.b64encode(gzip.compress(_json(bulk).encode(), 4, mtime=0)).decode(),
+        }
+    )
+
+
+def depths(records: Sequence[Record]) -> dict[Subject, Depth]:
+    """The costly charts go to the highest gains and the longest times of each kind of record."""
+    ranks: dict[Subject, int] = {}
+    for figure in (rows.gain, lambda record: record.time_us):
+        seen: Counter[object] = Counter()
+        for one in sorted(records, key=lambda record: -(figure(record) or 0)):
+            kind = *one.subject[:2], one.evidence, one.pinned
+            seen[kind] += 1
+            ranks[one.subject] = min(seen[kind], ranks.get(one.subject, seen[kind]))
+    return {
+        subject: Depth((at < WITH_PIPES) + (at < WITH_MAPS))
+        for at, subject in enumerate(sorted(ranks, key=ranks.__getitem__))
+    }
+
+
+def _describe_all(
+    records: Sequence[Record], runs: Sequence[Run], known: Known
+) -> Iterator[list[_Described]]:
+    runs_of, depth = defaultdict(list), depths(records)
+    for run in runs:
+        runs_of[run.subject].append(run)
+    work = [(one, runs_of.get(one.subject, ()), depth[one.subject]) for one in records]
+    batches = [work[at : at + _BATCH] for at in range(0, len(work), _BATCH)]
+    processes = min(usable_cores(), len(records) // _RECORDS_PER_PROCESS, _MOST_PROCESSES)
+    with closing(LocalWorkers(processes) if processes > 1 else Workers()) as workers:
+        yield from workers.map(partial(_describe, known), batches)
+
+
+def _describe(known: Known, batch: Sequence[Work]) -> list[_Described]:
+    """Step by step and not record by record, which keeps each step's code in the cache."""
+    spaces = known.spaces()
+    shown = [(rows.Shown(record, spaces), runs, depth) for record, runs, depth in batch]
+    stock_us = [one.stock_us for one, _, _ in shown]
+    listed = [one.row(with_point=depth >= Depth.PIPES) for one, _, depth in shown]
+    terms = [one.terms() for one, _, _ in shown]
+    opened = [_json(details(*one)) for one in shown]
+    return list(map(_Described, listed, terms, opened, stock_us))
+
+
+def _json(value: object) -> str:
+    return json.dumps(value, separators=(",", ":"))
