@@ -16,7 +16,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 RELEASE = "4777b50"
-TURNS = 21
+WARM_TURNS, COLD_TURNS = 201, 21
 SHAPES = ["matmul", "m=16..1024:16", "k=1024,4096", "n=1024,2048,4096,11008"]
 QUERIES = {"Cold query, stored": "m=512", "Cold query, unseen": "m=500"}
 # Times one batch of lookups for each line that it reads.
@@ -28,7 +28,7 @@ for line in sys.stdin:
     lookup = tiletune.lookup if through == "function" else repository.lookup
     sizes = range(int(first), 1025, 16)
     works = [tiletune.workload("matmul", m=m, k=k, n=4096) for m in sizes for k in (1024, 4096)]
-    works *= 8 if first == "16" else 1
+    works = works if first == "16" else works[::8]
     start = time.process_time()
     matches = {lookup(work).match for work in works}
     assert ("exact" in matches) == (first == "16")
@@ -71,9 +71,9 @@ def children_s():
     return usage.ru_utime + usage.ru_stime
 
 
-def compare(name, measure, case, old, new):
+def compare(name, measure, case, turns, old, new):
     pairs = []
-    for turn in range(TURNS):
+    for turn in range(turns):
         times = {tree: measure(tree, case) for tree in ((old, new) if turn % 2 else (new, old))}
         pairs.append((times[old], times[new]))
     then, now = map(statistics.median, zip(*pairs, strict=True))
@@ -82,15 +82,17 @@ def compare(name, measure, case, old, new):
 
 
 def main(folder, commit):
+    if sys.platform == "linux":  # Cores differ in speed while others use them.
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
     archive = subprocess.check_output(["git", "archive", commit, "tiletune"], cwd=ROOT)
     subprocess.run(["tar", "-x"], input=archive, cwd=folder, check=True)
     old, new = Tree(folder, folder / "old"), Tree(ROOT, folder / "new")
     print(f"| Measured CPU time, us | {commit} | Now | Ratio |\n|---|--:|--:|--:|")
     with old.warm, new.warm:
         for name, line in LOOKUPS.items():
-            compare(name, Tree.lookup_us, line, old, new)
+            compare(name, Tree.lookup_us, line, WARM_TURNS, old, new)
     for name, size in QUERIES.items():
-        compare(name, Tree.query_us, size, old, new)
+        compare(name, Tree.query_us, size, COLD_TURNS, old, new)
     print(f"\nLoad average: {os.getloadavg()[0]:.1f}")
 
 

@@ -218,7 +218,7 @@ class CostModel(ABC, Generic[S]):
         chip = self.space.device
         if not (self.constants and isinstance(chip, AscendChip)):
             return {"model": str(self.version), "device": chip.fingerprint}
-        factor = self._correction()
+        factor = self._correction() if chip.corrections else 1
         device = chip.digest(self.constants) + ("" if factor == 1 else f" x{factor:.6g}")
         return {"model": str(self.version), "device": device}
 

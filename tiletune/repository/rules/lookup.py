@@ -20,7 +20,11 @@ from tiletune.repository.rules.staleness import changed
 
 def lookup(reader: Reader, space: Space, alias: Alias | None, neighbours: bool = True) -> Answer:
     """Never searches. It returns no config that breaks a limit, or whose latest trial failed."""
-    search = _Lookup(reader, space, alias)
+    subject, held = held_for(reader, space, alias)
+    record, seeded, doubted = held
+    if record and not (seeded or doubted or space.refusal(space.completed(record.config))):
+        return record_answer(record, space)  # the usual case, by the shortest way
+    search = _Lookup(reader, space, alias, subject, held)
     answer = search.exact()
     if answer is None and neighbours:
         from tiletune.repository.rules.neighbours import from_neighbours
@@ -81,9 +85,11 @@ def record_answer(record: Record, space: Space) -> Answer:
 
 
 class _Lookup:
-    def __init__(self, reader: Reader, space: Space, alias: Alias | None) -> None:
+    def __init__(
+        self, reader: Reader, space: Space, alias: Alias | None, subject: Subject, held: Held
+    ) -> None:
         self.reader, self.space, self.alias = reader, space, alias
-        self.subject, self.held = held_for(reader, space, alias)
+        self.subject, self.held = subject, held
         self.notes: list[str] = []
 
     def exact(self) -> Answer | None:

@@ -27,10 +27,11 @@ _PAGE = 1000
 _HELD = f"""
     SELECT {rows.RECORD}, EXISTS (
         SELECT 1 FROM akg_entries WHERE device = ?1 AND compute = ?4 AND shape IN (?5, 'metadata')
-    ), (
+    ) AS seeded, (
         SELECT group_concat(config) FROM trials
         WHERE device = ?1 AND kernel = ?2 AND workload = ?3 AND time_us IS NULL
-    ) FROM (SELECT 1) LEFT JOIN records ON device = ?1 AND kernel = ?2 AND workload = ?3
+    ) AS failed
+    FROM (SELECT 1) LEFT JOIN records ON device = ?1 AND kernel = ?2 AND workload = ?3
 """
 # Jumps from device to device in the index, where DISTINCT would read every record.
 _DEVICES = """
