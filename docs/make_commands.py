@@ -1,5 +1,7 @@
 """Writes docs/commands.md from the help of each command. `make docs` runs it."""
 
+import re
+from collections import Counter
 from pathlib import Path
 
 from typer.testing import CliRunner
@@ -7,6 +9,7 @@ from typer.testing import CliRunner
 from tiletune.cli import COMMANDS, make_app
 
 PAGE = Path(__file__).with_name("commands.md")
+REPEATED = ("  [WORKLOADS]...", "  WORKLOADS...")
 INTRODUCTION = """\
 # Commands
 
@@ -36,14 +39,33 @@ for your shell.
 """
 
 
+def help_lines(name):
+    """With each option on one line."""
+    shown = CliRunner().invoke(
+        make_app([name]), [name, "--help"], prog_name="tiletune", terminal_width=999
+    )
+    text = re.sub(r"\n {20,}", "  ", shown.output)
+    return [
+        re.sub(r"^(  -.*?) {2,}", lambda option: f"{option[1]:22}  ", line)
+        for line in text.splitlines()
+    ]
+
+
 def page():
-    sections = [INTRODUCTION]
-    for name in COMMANDS:
-        shown = CliRunner().invoke(
-            make_app([name]), [name, "--help"], prog_name="tiletune", terminal_width=100
-        )
-        sections.append(f"## {name}\n\n```text\n{shown.output}```\n")
+    helps = {name: help_lines(name) for name in COMMANDS}
+    counts = Counter(line for lines in helps.values() for line in lines if line.startswith("  -"))
+    shared = [line for line, times in counts.items() if times > 5]
+    sections = [INTRODUCTION, section("Shared options", shared)]
+    for name, lines in helps.items():
+        own = [line for line in lines if line not in shared and not line.startswith(REPEATED)]
+        taken = [line.split()[0] for line in lines if line in shared and "--help" not in line]
+        sections.append(section(name, own + [f"  Shared: {' '.join(taken)}"] * bool(taken)))
     return "\n".join(sections)
+
+
+def section(title, lines):
+    text = re.sub(r"\n{3,}", "\n\n", "\n".join(lines).replace("Arguments:\n\n", ""))
+    return f"## {title}\n\n```text\n{text}\n```\n"
 
 
 if __name__ == "__main__":

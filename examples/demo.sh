@@ -5,27 +5,42 @@ examples=$(cd "$(dirname "$0")" && pwd)
 mkdir -p "${1:-build/demo}"
 cd "${1:-build/demo}"
 unset TILETUNE_DB TILETUNE_DEVICE
-rm -f tiletune.db
-cp -R "$examples/akg" "$examples/llama_layer.csv" .
+rm -rf tiletune.db akg.db bank
+cp -R "$examples/llama" "$examples/akg" "$examples/own_kernel" .
+
+title() {
+    printf '\n\n==== %s ====\n' "$1"
+}
 
 step() {
     printf '\n$ tiletune %s\n' "$*"
-    tiletune "$@"
+    tiletune "$@" 2>&1
 }
 
-step seed akg/repository.json
-step tune llama_layer.csv akg/kernel_meta
-step query matmul m=300,320 k=4096 n=4096 trans_b=true
-step build matmul m=300 k=4096 n=4096 trans_b=true --emit header -o tiling.h
-grep -E '_(M0|K0|N0|BLOCKDIM) ' tiling.h
-step export --format akg -o tiling.json
+title "A model on an Ascend chip: a bank for the stock operator. Times are predicted"
+step tune llama/config.json path=aclnn --prefill 1300,2100
+step export --format cann -o bank
 
-if command -v "${CC:-cc}" >/dev/null; then
-    step tune matmul m=96 k=768 n=3072 dtype=float32 --device cpu --trials 12
-    printf '\n$ python cpu_speedup.py\n'
-    # These would hold OpenBLAS to slower code, and flatter us.
-    unset OPENBLAS_CORETYPE OPENBLAS_L2_SIZE
-    python "$examples/cpu_speedup.py"
-else
-    printf '\nThere is no C compiler here, so the step on the CPU is left out.\n'
+title "One matmul for CATLASS. Times are predicted"
+step tune matmul path=catlass m=300 k=4096 n=11008 trans_b=true
+step build matmul path=catlass m=300 k=4096 n=11008 trans_b=true --emit catlass -o tiling.hpp
+grep 'using ' tiling.hpp
+
+title "A MindSpore dump. Times are predicted"
+step seed akg/repository.json --db akg.db
+step tune akg/kernel_meta --db akg.db
+step export --format akg --db akg.db -o tiling.json
+
+if ! command -v "${CC:-cc}" >/dev/null; then
+    printf '\nThere is no C compiler here, so the steps on this CPU are left out.\n'
+    exit
 fi
+
+title "A kernel of your own, on this CPU. Times are measured"
+step tune own_kernel/kernel.toml n=256,512,1024 --trials 12 --build-jobs 2
+
+title "A generated matmul against NumPy, on this CPU. Times are measured"
+printf '\n$ python cpu_speedup.py\n'
+# These would hold OpenBLAS to slower code, and flatter us.
+unset OPENBLAS_CORETYPE OPENBLAS_L2_SIZE
+python "$examples/cpu_speedup.py"

@@ -2,6 +2,7 @@ import os
 import shlex
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -272,6 +273,15 @@ def test_a_job_leads_with_its_gain_and_a_command_that_works(run, tmp_path):
     for row in rows:
         name = "m={m} n={n} ".format(**row["workload"])
         assert sum(line.startswith(name) and line.endswith("predicted") for line in lines) == 1
+
+
+def test_a_gain_that_no_bank_delivers_is_told_apart(run):
+    model = (Path(__file__).parents[2] / "examples/llama/config.json", "path=aclnn")
+    short = run("tune", *model, "--prefill", 300).stdout
+    assert "With a tuning bank alone: tuning gains nothing" in short
+    assert "With a tuning bank alone: 1." in run("tune", *model, "--prefill", 1300).stdout
+    said = run("tune", "matmul", "path=aclnn", "m=300", "k=4096", "n=4096", "trans_b=true").stdout
+    assert "likely to ignore a tuning bank for 1 tuned shape" in said
 
 
 @pytest.mark.parametrize("sort", ["workload", "time", "gain"])

@@ -82,7 +82,7 @@ def write(contents: Contents, options: Options) -> Written:
             )
         else:
             written[packed] = bank.line_text(bank.key_of(space.workload), record.config)
-            if tiling.is_for_older_operator(space.product) or space.product.nz_a:
+            if not space.heeds_bank:
                 ignored.append(f"CANN is likely to ignore the bank for {space.workload}")
     kept = [line.text for line in earlier if not line.key or bank.packed(line.key) not in written]
     text = "".join(f"{line}\n" for line in (*kept, *written.values()))

@@ -44,6 +44,9 @@ class Space(ABC):
     about: str = ""
     """Which real kernel its configs and times are for, where a workload's name leaves that open."""
 
+    heeds_bank: bool | None = None
+    """For the stock operator: whether a config in a tuning bank is likely to reach it."""
+
     values: Mapping[str, Sequence[Any]] = {}
     """The parameters that are chosen from a list. All others are whole numbers."""
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tiletune.errors import plural
 from tiletune.report.text import options_text, printable, wrapped
-from tiletune.repository.answer import Answer
+from tiletune.repository.answer import Answer, space_of
 from tiletune.tuner.outcome import Outcome
 
 _LEAST_GAIN = 1.005  # which is shown as 1.01x
@@ -25,10 +25,15 @@ def print_gains(outcomes: Sequence[Outcome]) -> None:
         rivals = {"the default": [one.default_time_us for one in alike]}
         if evidence == "predicted":  # Its ratio to a measurement would be neither.
             rivals["the stock operator"] = [one.stock_time_us for one in alike]
+            if rivals["the default"] == rivals["the stock operator"]:
+                del rivals["the default"]
         for rival, times_us in reversed(rivals.items()):
             pairs = zip(times_us, alike, strict=True)
             if gains := [before / one.time_us for before, one in pairs if before and one.time_us]:
                 print(wrapped(_sentence(gains, rival, evidence), rest="  "))
+    unheeded = (one for one in answers.values() if space_of(one).heeds_bank is False)
+    if ignored := sum(one.config != space_of(one).default() for one in unheeded):
+        print(f"CANN is likely to ignore a tuning bank for {plural(ignored, 'tuned shape')}.")
 
 
 def _sentence(gains: Sequence[float], rival: str, evidence: str) -> str:
@@ -48,7 +53,8 @@ def print_next_steps(
 ) -> None:
     """`words` and `flags` are what `tune` was given."""
     commands = (_command(one, one.answer, words, flags) for one in outcomes if one.answer)
-    for position, command in enumerate(list(dict.fromkeys(commands))[:_COMMANDS_SHOWN]):
+    exports_first = sorted(dict.fromkeys(commands), key=lambda one: one.startswith("build"))
+    for position, command in enumerate(exports_first[:_COMMANDS_SHOWN]):
         print("To use it:\n" * (position == 0) + _continued(f"tiletune {command}"))
     of_model = (one.answer for one in outcomes if one.answer and one.request.use)
     if any(one.stock_time_us and one.workload.fields.get("path") == "library" for one in of_model):

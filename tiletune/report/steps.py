@@ -8,7 +8,7 @@ from typing import NamedTuple
 from tiletune.formats.request import Use
 from tiletune.report import tables
 from tiletune.report.text import gain, microseconds, printable, wrapped
-from tiletune.repository.answer import Answer
+from tiletune.repository.answer import Answer, space_of
 from tiletune.tuner.outcome import Outcome
 
 LEAST_CHANGE = 0.005
@@ -106,6 +106,20 @@ def print_outlooks(outcomes: Sequence[Outcome]) -> None:
     for (_, model, _), own in _by_model(outcomes).items():
         if steps := step_times(_shares(own)):
             print(wrapped(f"{model}: {_outcome(steps)}", rest="  "))
+            if any(one.answer and space_of(one.answer).heeds_bank is not None for one in own):
+                _print_bank_alone(own, _outcome(steps))
+
+
+def _print_bank_alone(outcomes: Sequence[Outcome], with_all: str) -> None:
+    shares = (
+        share if space_of(one.answer).heeds_bank else share._replace(tuned_us=share.stock_us)
+        for one in outcomes
+        if one.answer
+        for share in _shares([one])
+    )
+    if (alone := _outcome(step_times(shares))) != with_all:
+        rest = "CANN is likely to ignore it for the other layers, which need your own kernels"
+        print(wrapped(f"With a tuning bank alone: {alone}. {rest}.", rest="  "))
 
 
 def print_models(outcomes: Sequence[Outcome]) -> None:

@@ -36,6 +36,7 @@ class StockMatmul(Space):
         super().__init__(workload, device)
         self.product = p = Product(workload, cast(AscendChip, device))
         self.operator = "MatMulV3"
+        self.heeds_bank = False
         if p.int8 or p.batch > 1:
             self.operator = "QuantBatchMatmulV3" if p.int8 else "BatchMatMulV3"
             self.about = f"a kernel of your own like {self.operator}, for which no bank is written"
@@ -43,6 +44,8 @@ class StockMatmul(Space):
             self.about = "MatMulV3, the stock operator behind aclnnMatmul"
             if record.is_for_older_operator(p):
                 self.about += ", which probably runs this shape as MatMulV2 and ignores a bank"
+            else:
+                self.heeds_bank = not p.nz_a
 
     @property
     def parameters(self) -> tuple[str, ...]:
