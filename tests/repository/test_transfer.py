@@ -43,3 +43,30 @@ def test_records_with_only_a_winner_rank_by_distance():
 def test_nothing_to_go_by():
     assert rank([8], []) == []
     assert rank([8], [([16], {}), ([4], {"a": None})]) == []
+
+
+def winners_at(*sizes):
+    return [([size], {"tile": 1.0}) for size in sizes]
+
+
+def test_a_lone_record_reaches_a_factor_of_four():
+    assert rank([8], winners_at(32)) == rank([128], winners_at(32)) == ["tile"]
+    assert rank([2], winners_at(32)) == rank([7], winners_at(32)) == []
+    assert rank([129], winners_at(32)) == []
+
+
+def test_four_records_reach_further_than_three():
+    assert rank([4], winners_at(32, 40, 48)) == []
+    assert rank([4], winners_at(32, 40, 48, 56)) == ["tile"]
+    assert rank([3], winners_at(32, 36, 40, 48)) == []
+
+
+def test_records_that_surround_a_size_reach_it():
+    assert rank([32], winners_at(2, 512)) == ["tile"]
+    both_larger_in_one_size = [([2, 128], {"tile": 1.0}), ([512, 128], {"tile": 1.0})]
+    assert rank([32, 128], both_larger_in_one_size) == ["tile"]
+    assert rank([32, 64], both_larger_in_one_size) == []
+
+
+def test_a_record_on_which_nothing_ran_adds_no_reach():
+    assert rank([2], [*winners_at(32), ([2], {"other": None})]) == []

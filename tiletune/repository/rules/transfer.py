@@ -10,6 +10,11 @@ NEAREST = 8
 MAX_DISTANCE = 4.0
 """How far a record may lie, as the Euclidean distance between the log2 of the sizes."""
 
+# How far the nearest record may lie if they do not surround the sizes. Further out, a borrowed
+# config tends to lose to a good default: see benchmarks/multishape.py.
+_REACH_OF_FEW, _REACH_OF_MANY = 2.0, 3.0
+_MANY = 4
+
 _ALIGNMENT = 16  # compilers vectorise and drop tail checks for sizes that divide by this
 
 Key = TypeVar("Key", bound=Hashable)
@@ -18,20 +23,39 @@ Key = TypeVar("Key", bound=Hashable)
 def rank(
     sizes: Sequence[int], nearby: Iterable[tuple[Sequence[int], Mapping[Key, float | None]]]
 ) -> list[Key]:
-    """The configs that ran on a nearby shape, the most promising for `sizes` first.
+    """The configs that ran on a nearby shape, the most promising for `sizes` first. There are none
+    if the records do not reach that far.
 
     `nearby` holds each record's sizes, and its time for each config (None is a failure). A
     config scores the fraction of each record's best speed that it reached, averaged with more
     weight on similar shapes. Where it was not tried, it counts as that record's typical config,
     so one good result far away does not outweigh several close by. Ties keep the given order.
     """
+    records = [(theirs, times) for theirs, times in nearby if any(times.values())]
+    return by_promise(sizes, records) if reaches(sizes, [theirs for theirs, _ in records]) else []
+
+
+def reaches(sizes: Sequence[int], records: Sequence[Sequence[int]]) -> bool:
+    """Whether records of these sizes, all within `MAX_DISTANCE`, are close enough to use."""
+    if not records:
+        return False
+    if all(
+        min(theirs) <= size <= max(theirs) for size, *theirs in zip(sizes, *records, strict=True)
+    ):
+        return True
+    nearest = min(math.dist(_scales(sizes), _scales(theirs)) for theirs in records)
+    return nearest <= (_REACH_OF_MANY if len(records) >= _MANY else _REACH_OF_FEW) + 1e-9
+
+
+def by_promise(
+    sizes: Sequence[int], records: Iterable[tuple[Sequence[int], Mapping[Key, float | None]]]
+) -> list[Key]:
+    """As `rank`, however far away the records are. Something has to have run on each."""
     asked = _position(sizes)
     leads: dict[Key, float] = {}
     ran: set[Key] = set()
-    for their_sizes, times in nearby:
+    for their_sizes, times in records:
         speeds = {key: 1 / time for key, time in times.items() if time}
-        if not speeds:
-            continue
         ran.update(speeds)
         closeness = (math.dist(asked, _position(their_sizes)) + 0.5) ** -3
         weight = closeness / max(speeds.values())
@@ -44,5 +68,8 @@ def rank(
 
 def _position(sizes: Sequence[int]) -> list[float]:
     """Shapes behave alike when their sizes are close and equally well aligned."""
-    scales = [math.log2(max(size, 1)) for size in sizes]
-    return scales + [math.log2(math.gcd(size, _ALIGNMENT)) for size in sizes]
+    return _scales(sizes) + [math.log2(math.gcd(size, _ALIGNMENT)) for size in sizes]
+
+
+def _scales(sizes: Sequence[int]) -> list[float]:
+    return [math.log2(max(size, 1)) for size in sizes]
