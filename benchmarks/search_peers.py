@@ -1,4 +1,4 @@
-"""Optuna and Kernel Tuner on a recorded space, with their default settings.
+"""Optuna, SMAC3 and Kernel Tuner on a recorded space, with their default settings.
 
 A repeat is free, and a config outside the space is free and rejected.
 """
@@ -6,10 +6,14 @@ A repeat is free, and a config outside the space is free and rejected.
 import contextlib
 import io
 import random
+import tempfile
 import warnings
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
+
+from tiletune.tuner.strategies.lattice import Lattice
 
 
 class BudgetSpent(BaseException):
@@ -47,13 +51,42 @@ def optuna_tpe(space, trials, seed):
     return list(tried)
 
 
+def smac(space, trials, seed):
+    """SMAC3's random forest. It cannot be told which configs exist, so each of its proposals
+    moves to the nearest untried one, and a failure counts as the slowest time so far."""
+    from ConfigSpace import Configuration, ConfigurationSpace
+    from smac import HyperparameterOptimizationFacade, Scenario
+    from smac.runhistory import TrialInfo, TrialValue
+
+    lattice, rng = Lattice(space.configs), np.random.default_rng(seed)
+    box = ConfigurationSpace({n: (0, len(v) - 1) for n, v in lattice.values.items()}, seed=seed)
+    untried, rows, slowest = np.ones(lattice.size, dtype=bool), [], 1.0
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
+        scenario = Scenario(
+            box, output_directory=Path(folder), deterministic=True, n_trials=trials, seed=seed
+        )
+        tuner = HyperparameterOptimizationFacade(scenario, lambda config, seed: 0, logging_level=40)
+        for _ in range(trials):
+            asked = tuner.ask()
+            point = [asked.config[name] for name in lattice.values]
+            rows.append(row := int(rng.choice(lattice.nearest(point, untried))))
+            untried[row] = False
+            time_ms = space.times[row] if space.times[row] < np.inf else slowest
+            slowest = max(slowest, time_ms)
+            values = dict(zip(lattice.values, lattice.points[:, row].tolist(), strict=True))
+            trial = TrialInfo(Configuration(box, values), seed=asked.seed)
+            tuner.tell(trial, TrialValue(float(time_ms)), save=False)
+    return rows
+
+
 class Runner:
     """Answers Kernel Tuner's strategies from the recording."""
 
     dev = SimpleNamespace(max_threads=2**30)
 
-    def __init__(self, space, trials):
-        self.space, self.trials, self.row_of, self.tried = space, trials, row_numbers(space), {}
+    def __init__(self, space, trials, failure):
+        self.space, self.trials, self.failure = space, trials, failure
+        self.row_of, self.tried = row_numbers(space), {}
 
     def add_strategy_time(self, seconds):
         pass
@@ -72,7 +105,7 @@ class Runner:
         if len(self.tried) == self.trials:
             raise BudgetSpent
         if self.space.times[row] == np.inf:
-            return result | {"__error__": util.RuntimeFailedConfig()}
+            return result | self.failure
         return result | {"time": float(self.space.times[row])}
 
 
@@ -82,7 +115,10 @@ def kernel_tuner(strategy, space, trials, seed):
     from kernel_tuner.interface import Options, strategy_map
     from kernel_tuner.searchspace import Searchspace
 
-    runner, values = Runner(space, trials), parameter_values(space)
+    # Its Bayesian search knows a failure only by this time.
+    is_bayes = strategy == "bayes_opt"
+    failure = {"time": 1e20} if is_bayes else {"__error__": util.RuntimeFailedConfig()}
+    runner, values = Runner(space, trials, failure), parameter_values(space)
     cache = {row: dict(zip(values, key, strict=True)) for key, row in runner.row_of.items()}
     legal = Searchspace(None, None, None, from_cache={"tune_params": values, "cache": cache})
     options = Options(

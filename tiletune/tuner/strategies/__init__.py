@@ -4,9 +4,9 @@ from importlib import import_module
 
 from tiletune.errors import unknown
 from tiletune.kernels.configs import Columns
-from tiletune.tuner.strategies.base import Hints, Strategy
+from tiletune.tuner.strategies.base import Hints, Origin, Strategy
 
-__all__ = ["DEFAULT", "NAMES", "Hints", "Strategy", "create"]
+__all__ = ["DEFAULT", "NAMES", "Hints", "Origin", "Strategy", "create"]
 
 _CLASSES = {"bayes": "Bayes", "optuna": "Optuna", "random": "Random"}
 NAMES = tuple(_CLASSES)

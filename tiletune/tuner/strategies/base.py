@@ -1,10 +1,22 @@
 """What a search strategy is given, and what it promises."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from tiletune.kernels.configs import Columns, Config, Times
+
+
+class Origin(NamedTuple):
+    """Where a run was made."""
+
+    sizes: Sequence[int] = ()
+    """In the order of `Hints.sizes`."""
+    setting: str = ""
+    """Empty if only the sizes differ from this search. Otherwise a label for whatever else does,
+    such as the device and the dtype. Runs with one label are taken to be alike."""
 
 
 @dataclass(frozen=True)
@@ -15,7 +27,26 @@ class Hints:
     """The cost model's time for every config."""
     earlier_runs: Sequence[Sequence[tuple[Config, float | None]]] = ()
     """Trials of the same kernel on other shapes or devices, a list per run, nearest first.
-    Their configs may lie outside this space. None is a failure."""
+    Their configs may lie outside this space. None is a failure. A run may hold only its winners,
+    with any one time if theirs are unknown. Up to 128 runs are of use."""
+    sizes: Sequence[int] = ()
+    """This workload's sizes."""
+    origins: Sequence[Origin] = ()
+    """One for each earlier run. A run without one counts as made on another device."""
+    shared_builds: bool = False
+    """Whether a config that was built for another size runs here without being built again."""
+
+
+class Overheard(NamedTuple):
+    """A trial of another size, made while this search goes on."""
+
+    search: int
+    """Tells the other searches apart."""
+    sizes: Sequence[int]
+    config: Config
+    time_us: float | None
+    predicted_ratio: float | None = None
+    """The cost model's time for it, over the least that the model predicts at that size."""
 
 
 class Strategy(ABC):
@@ -39,3 +70,11 @@ class Strategy(ABC):
     @abstractmethod
     def observe(self, row: int, time_us: float | None) -> None:
         """Take a result. None is a failure."""
+
+    def overhear(self, trial: Overheard) -> None:  # noqa: B027 (optional)
+        """Take a result of another size. A strategy may ignore it."""
+
+    def expected_gain(self) -> float:
+        """The share of the best time so far that one more trial is expected to save.
+        Infinite where the strategy cannot tell."""
+        return math.inf

@@ -2,21 +2,24 @@
 
 import math
 from collections.abc import Iterator
+from itertools import combinations
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tiletune.tuner.strategies.gaussian_process import Array
 from tiletune.tuner.strategies.lattice import Lattice, Points
 
 # The squared distance that each kind of difference starts with, before trials refine it.
-_SIZE_WEIGHT = 0.15  # from the smallest value to the largest
+_SIZE_WEIGHT = 0.22  # from the smallest value to the largest
 _CHOICE_WEIGHT = 0.06  # another value of a flag or a name
 _POWER_WEIGHT = 0.03  # a power of two against another number
 _VALUE_WEIGHT = 0.02  # any other number, however close
 
 _MAX_ONE_HOT = 32
+_LARGEST_COUNT = 8
+_TENSION_SAMPLE = 5000
+_TIED = 0.08  # the least correlation of two sizes over the legal configs
 
 
 class Features:
@@ -25,7 +28,7 @@ class Features:
 
     def __init__(self, lattice: Lattice) -> None:
         self._tables: list[Array] = []
-        self._irregular: list[NDArray[np.bool_]] = []
+        self._irregular: list[tuple[Array, bool]] = []
         weights: list[float] = []
         groups: list[int] = []
         for name, values in lattice.values.items():
@@ -35,9 +38,9 @@ class Features:
                 groups += [len(weights)] * block.shape[1]
                 weights.append(weight)
             self._tables.append(np.hstack([block for _, block in blocks]))
-            # Small counts, such as an unroll factor of 3, are as good a guess as any other.
-            large = ordered and values[-1] > 8
-            self._irregular.append(np.array([large and not _is_power_of_two(v) for v in values]))
+            odd = np.array([ordered and not _is_power_of_two(value) for value in values], float)
+            self._irregular.append((odd, ordered and values[-1] > _LARGEST_COUNT))
+        self._tensions = list(_tensions(lattice))
         self.weights = np.array(weights)
         self.groups = np.array(groups, dtype=np.intp)
         """For each column, its index in `weights`."""
@@ -47,10 +50,50 @@ class Features:
         parts = zip(self._tables, points, strict=True)
         return np.concatenate([table.take(line, axis=0) for table, line in parts], axis=1)
 
-    def irregularity(self, points: Points) -> Array:
-        """How many of each point's sizes are not powers of two."""
-        parts = zip(self._irregular, points, strict=True)
-        return sum((table[line] for table, line in parts), np.zeros(points.shape[1]))
+    def irregularity(self, points: Points, small: float = 0.0) -> Array:
+        """How many of each point's sizes are not powers of two. `small` is the weight of a small
+        count, such as an unroll factor of 3."""
+        total = np.zeros(points.shape[1])
+        for (odd, is_large), line in zip(self._irregular, points, strict=True):
+            if is_large or small:
+                total += odd[line] * (1 if is_large else small)
+        return total
+
+    def imbalance(self, points: Points) -> Array:
+        """How far the products and ratios that constraints bound lie from their typical values, in
+        variances. Such a product is usually a resource, of which too little is also bad."""
+        total = np.zeros(points.shape[1])
+        for first, first_part, second, second_part in self._tensions:
+            total += (first_part[points[first]] + second_part[points[second]]) ** 2
+        return total / max(len(self._tensions), 1)
+
+
+def _tensions(lattice: Lattice) -> Iterator[tuple[int, Array, int, Array]]:
+    """Each pair of sizes that a constraint ties: their lines, and for each value its part of the
+    standardised log of their product or ratio."""
+    sizes = {
+        index: np.array([math.log2(value) for value in values])
+        for index, (name, values) in enumerate(lattice.values.items())
+        if name in lattice.numeric and len(values) > 2 and values[0] > 0
+    }
+    sample = lattice.points
+    if lattice.size > _TENSION_SAMPLE:
+        sample = sample[:, np.random.default_rng(0).integers(lattice.size, size=_TENSION_SAMPLE)]
+    for first, second in combinations(sizes, 2):
+        a, b = sizes[first][sample[first]], sizes[second][sample[second]]
+        pairs = sample[first].astype(np.intp) * len(sizes[second]) + sample[second]
+        covariance = np.mean((a - a.mean()) * (b - b.mean()))
+        is_cut = len(np.unique(pairs)) < len(sizes[first]) * len(sizes[second])
+        if is_cut and abs(covariance) > _TIED * a.std() * b.std():
+            sign = -np.sign(covariance)  # a bound on a product makes its factors move apart
+            joint = a + sign * b
+            spread = max(joint.std(), 0.1)
+            yield (
+                first,
+                (sizes[first] - joint.mean()) / spread,
+                second,
+                sign * sizes[second] / spread,
+            )
 
 
 def _sizes(values: list[Any]) -> Iterator[tuple[float, Array]]:

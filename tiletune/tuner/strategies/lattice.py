@@ -3,6 +3,7 @@
 import math
 from bisect import bisect_left
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -35,6 +36,7 @@ class Lattice:
                 lines.append(indices.astype(np.min_scalar_type(len(values))))
         self.points: Points = np.array(lines) if lines else np.zeros((0, self.size), np.uint8)
         self.numeric = {name for name, values in self.values.items() if all(map(is_number, values))}
+        self._indices = {n: {v: i for i, v in enumerate(vs)} for n, vs in self.values.items()}
         self._neighbours: dict[int, Rows] = {}
 
     def locate(self, config: Config) -> list[int] | None:
@@ -43,7 +45,9 @@ class Lattice:
         point = []
         for name, values in self.values.items():
             value: Any = config.get(name)
-            if name in self.numeric and is_number(value):
+            if type(value) is int and value in self._indices[name]:
+                point.append(self._indices[name][value])
+            elif name in self.numeric and is_number(value):
                 above = min(bisect_left(values, value, lo=1), len(values) - 1)
                 point.append(above - (2 * value < values[above - 1] + values[above]))
             elif value in values:
@@ -51,6 +55,21 @@ class Lattice:
             else:
                 return None
         return point
+
+    def stacked(self, points: Sequence[Sequence[int]]) -> Points:
+        return np.array(points, np.intp).reshape(len(points), len(self.values)).T
+
+    def rows_at(self, points: Points) -> Rows:
+        """The row at each point, or -1 where there is none."""
+        codes, order = self._sorted_codes
+        rows = order[np.searchsorted(codes, _codes(points)).clip(max=self.size - 1)]
+        return np.where((self.points[:, rows] == points).all(axis=0), rows, -1)
+
+    @cached_property
+    def _sorted_codes(self) -> tuple[NDArray[np.uint64], Rows]:
+        codes = _codes(self.points)
+        order = np.argsort(codes, kind="stable")
+        return codes[order], order
 
     def nearest(self, point: Sequence[int], allowed: NDArray[np.bool_]) -> Rows:
         """The allowed rows that are fewest steps away, counting each parameter's range as one."""
@@ -66,14 +85,27 @@ class Lattice:
             for line in self.points:
                 differences += (line != line[row]).view(np.uint8)
             rows = np.flatnonzero(differences == 1)
-            order = np.argsort(self.steps(row, rows), kind="stable")
+            order = np.argsort(self._steps(row, rows), kind="stable")
             self._neighbours[row] = rows[order[:_MAX_NEIGHBOURS]]
         return self._neighbours[row]
 
-    def steps(self, start: int, rows: Rows) -> Rows:
+    def adjacent(self, row: int) -> Rows:
+        """The rows that differ in one parameter, by one step."""
+        rows = self.neighbours(row)
+        return np.compress(self._steps(row, rows) == 1, rows)
+
+    def _steps(self, start: int, rows: Rows) -> Rows:
         """How many moves to an adjacent value lead from one row to each of the others."""
         moves = np.abs(self.points[:, rows] - self.points[:, [start]].astype(np.intp))
         return np.asarray(moves.sum(axis=0))
+
+
+def _codes(points: Points) -> NDArray[np.uint64]:
+    """A hash of each point."""
+    codes = np.zeros(points.shape[1], np.uint64)
+    for line in points:
+        codes = codes * np.uint64(1_000_003) + line.astype(np.uint64)
+    return codes
 
 
 def _indexed(column: NDArray[Any]) -> tuple[list[Any], Rows]:

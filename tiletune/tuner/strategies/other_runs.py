@@ -1,0 +1,180 @@
+"""Trials of the same kernel on other sizes or devices, as points of this search's lattice."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from tiletune.kernels.configs import Config
+from tiletune.tuner.strategies.base import Hints, Origin, Overheard
+from tiletune.tuner.strategies.gaussian_process import Array
+from tiletune.tuner.strategies.lattice import Lattice, Points, Rows
+from tiletune.tuner.strategies.scores import informative, losses, ratios
+
+MODELLED_TRIALS = 128
+_MODELLED_RUNS = 24
+_MAX_RUNS = 128
+_FASTEST = 8  # of each run, to join the candidates
+_WINNERS_ONLY = 1.02  # a run whose times all lie this close holds no slow config to learn from
+_CLOSE = 1.5  # doublings
+_OTHER_SETTING = 0.1  # how much a run on another device counts against one on this
+_ALIGNMENT = 16  # compilers vectorise and drop tail checks for sizes that divide by this
+
+# How far the log of two runs' correlation falls: a starting value, and the spread of its log.
+_BY_SIZE = 0.6, 0.7  # at most, shared among the sizes and their alignment
+_BY_SETTING = 0.3, 1.5
+_BY_RUN = 0.03, 0.7
+_REACH = 4.0  # doublings, past which a further gap matters little
+
+Point = tuple[int, ...]
+
+
+@dataclass
+class Run:
+    origin: Origin
+    nearness: float
+    points: list[Point] = field(default_factory=list)
+    times: list[float] = field(default_factory=list)
+    predicted_ratios: list[float] = field(default_factory=list)
+
+    @property
+    def has_worked(self) -> bool:
+        return min(self.times, default=math.inf) < math.inf
+
+
+class Sample(NamedTuple):
+    """The trials to model. Runs count from 1, since 0 is this search."""
+
+    points: Points
+    runs: Sequence[int]
+    losses: Array
+    predicted_losses: Array
+    gaps: Array
+
+
+class OtherRuns:
+    def __init__(self, lattice: Lattice, hints: Hints) -> None:
+        self._lattice, self._sizes = lattice, tuple(hints.sizes)
+        self.beliefs = [*[_BY_SIZE] * (len(self._sizes) + 1), _BY_SETTING, _BY_RUN]
+        """About the weight of each kind of gap."""
+        self.winners: list[Run] = []
+        """The earlier runs that hold only winners, nearest first."""
+        self._timed: list[Run] = []
+        self._overheard: dict[int, Run] = {}
+        runs = [self._empty(_origin(hints, index)) for index in range(len(hints.earlier_runs))]
+        for index in sorted(range(len(runs)), key=lambda index: -runs[index].nearness)[:_MAX_RUNS]:
+            run = runs[index]
+            for config, time_us in hints.earlier_runs[index]:
+                self._add(run, config, time_us, None)
+            if run.has_worked and lattice.values:
+                is_timed = max(run.times) > _WINNERS_ONLY * min(run.times)
+                (self._timed if is_timed else self.winners).append(run)
+        self.nearness = sum(run.nearness for run in self._timed + self.winners)
+        """Of all earlier runs together."""
+        self.count = sum(len(run.times) for run in self._timed)
+        """Grows with each trial that is worth modelling."""
+        self._fastest: tuple[int, Rows] = 0, np.empty(0, np.intp)
+
+    def overhear(self, trial: Overheard) -> None:
+        if trial.search not in self._overheard:
+            self._overheard[trial.search] = self._empty(Origin(trial.sizes))
+        run = self._overheard[trial.search]
+        self._add(run, trial.config, trial.time_us, trial.predicted_ratio)
+        self.count += _is_telling(run)
+
+    def fastest(self) -> Rows:
+        """The rows of near runs' fastest configs."""
+        if self._fastest[0] != self.count:
+            points = [
+                run.points[index]
+                for run in self._nearest()
+                for index in np.argsort(run.times, kind="stable")[:_FASTEST]
+            ]
+            self._fastest = self.count, self._rows_at(points)
+        return self._fastest[1]
+
+    def built(self) -> Rows:
+        """The rows that the other sizes of this job have tried."""
+        return self._rows_at([point for run in self._overheard.values() for point in run.points])
+
+    def tried_close_by(self) -> Rows:
+        close = [run for run in self._nearest() if run.nearness >= _nearness(_CLOSE)]
+        return self._rows_at([point for run in close for point in run.points])
+
+    def sample(self) -> Sample:
+        """Each near run's winner, then the configs that no nearer run has, then the repeats."""
+        runs = self._nearest()
+        seen: Counter[Point] = Counter()
+        trials = []
+        for number, run in enumerate(runs, 1):
+            times = np.array(run.times)
+            lost, kept = losses(ratios(times)), informative(times, MODELLED_TRIALS)
+            for place, at in enumerate(sorted(kept.tolist(), key=run.times.__getitem__)):
+                point = run.points[at]
+                turn = seen[point] if place else -1
+                trials.append((turn, point, number, lost[at], run.predicted_ratios[at]))
+                seen[point] += 1
+        trials = sorted(trials, key=lambda trial: trial[0])[:MODELLED_TRIALS]
+        _, points, numbers, lost_by, predicted = zip(*trials, strict=True) if trials else [()] * 5
+        gaps = _gaps([Origin(self._sizes), *(run.origin for run in runs)])
+        return Sample(
+            self._lattice.stacked(points),
+            numbers,
+            np.array(lost_by),
+            losses(np.array(predicted)),
+            gaps,
+        )
+
+    def _nearest(self) -> list[Run]:
+        runs = [*filter(_is_telling, self._overheard.values()), *self._timed]
+        return sorted(runs, key=lambda run: -run.nearness)[:_MODELLED_RUNS]
+
+    def _rows_at(self, points: Sequence[Point]) -> Rows:
+        rows = self._lattice.rows_at(self._lattice.stacked(points))
+        return np.compress(rows >= 0, rows)
+
+    def _empty(self, origin: Origin) -> Run:
+        if len(origin.sizes) != len(self._sizes):
+            origin = Origin(self._sizes, origin.setting or repr(origin.sizes))
+        nearness = _nearness(math.dist(scales(self._sizes), scales(origin.sizes)))
+        return Run(origin, nearness * (_OTHER_SETTING if origin.setting else 1))
+
+    def _add(self, run: Run, config: Config, time_us: float | None, ratio: float | None) -> None:
+        if (point := self._lattice.locate(config)) is not None:
+            run.points.append(tuple(point))
+            run.times.append(time_us or math.inf)
+            run.predicted_ratios.append(ratio or 1.0)
+
+
+def scales(sizes: Sequence[int]) -> list[float]:
+    return [math.log2(max(size, 1)) for size in sizes]
+
+
+def _nearness(doublings: float) -> float:
+    return (doublings + 1.5) ** -3
+
+
+def _origin(hints: Hints, index: int) -> Origin:
+    return hints.origins[index] if index < len(hints.origins) else Origin((), f"run {index}")
+
+
+def _is_telling(run: Run) -> bool:
+    """Times can be compared only within a run."""
+    return len(run.times) > 1 and run.has_worked
+
+
+def _gaps(origins: Sequence[Origin]) -> Array:
+    """Run by run, from 0 to 1: in each size, in their alignments, in setting, and in identity."""
+    sizes = np.array([scales(origin.sizes) for origin in origins])
+    alignments = np.array([scales([math.gcd(s, _ALIGNMENT) for s in o.sizes]) for o in origins])
+    doublings = np.dstack(
+        [np.abs(sizes[:, None] - sizes), np.abs(alignments[:, None] - alignments).sum(axis=2)]
+    )
+    settings = np.array([origin.setting for origin in origins])
+    others = settings[:, None] != settings, 1 - np.eye(len(origins))
+    # A sweep of one size can change as much as a change of all.
+    varying = max(int(doublings.any(axis=(0, 1)).sum()), 1)
+    return np.dstack([(1 - np.exp(-doublings / _REACH)) / varying, *others])
