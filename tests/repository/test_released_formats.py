@@ -12,7 +12,7 @@ import pytest
 from tiletune.repository.records import FORMAT_VERSION
 
 FIXTURES = Path(__file__).resolve().parents[1] / "fixtures"
-VERSIONS = range(1, FORMAT_VERSION)
+VERSIONS = range(1, FORMAT_VERSION + 1)
 ROUNDED = ("time_us", "default_time_us", "spread")
 LISTS = ("records", "akg_keys", "runs", "akg_entries", "misses")
 
