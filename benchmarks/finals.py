@@ -8,8 +8,9 @@ from statistics import mean
 from tiletune.devices.base import NamedDevice
 from tiletune.kernels.own.declaration import load_kernel
 from tiletune.kernels.space import Space
-from tiletune.tuner.measuring import measure
+from tiletune.tuner.measuring import Bench, Measuring
 from tiletune.tuner.settings import Settings
+from tiletune.tuner.together import Search
 from tiletune.tuner.trial_log import MemoryLog
 from tiletune.tuner.trials import Rig
 
@@ -25,7 +26,10 @@ def jobs(space, gain):
     def runner(config):
         return rng.lognormvariate(0, NOISE) / (1 if config["x"] == 1 else 1 + gain)
 
-    return [measure(space, Rig(runner), MemoryLog(), Settings("random")) for _ in range(JOBS)]
+    for _ in range(JOBS):
+        job = Measuring(Bench(), space, Rig(runner), MemoryLog(), Settings("random"))
+        Search([job], [1], stops_early=False).run()
+        yield job.decide()
 
 
 def main():
@@ -36,7 +40,7 @@ def main():
     space = Space.of(kernel.workload({}), NamedDevice("simulated"))
     print(f"{JOBS} jobs a row, 20 configs, noise with a standard deviation of {NOISE:.0%}")
     for gain in (0, 0.05, 0.1, 0.2, 1):
-        results = jobs(space, gain)
+        results = list(jobs(space, gain))
         replaced = mean(result.config != {"x": 1} for result in results)
         repeats = mean(result.runs - result.tried for result in results)
         print(f"true gain {gain:4.0%}: default replaced in {replaced:6.1%}, {repeats:.0f} repeats")

@@ -9,8 +9,8 @@ from tiletune.tuner.job import Job
 from tiletune.tuner.settings import Settings
 
 
-@pytest.mark.parametrize(("working_trials", "workloads_tried"), [(3, 1), (0, 2)])
-def test_a_job_stops_when_the_device_is_down(tmp_path, working_trials, workloads_tried):
+@pytest.mark.parametrize(("working_trials", "workloads_blamed"), [(3, 1), (0, 2)])
+def test_a_job_stops_when_the_device_is_down(tmp_path, working_trials, workloads_blamed):
     calls = []
 
     def measure(config):
@@ -26,7 +26,8 @@ def test_a_job_stops_when_the_device_is_down(tmp_path, working_trials, workloads
     )
     outcomes = [outcome for _, outcome in job.run()]
     assert [outcome.status for outcome in outcomes] == ["failed"] * 4
-    assert sum("not tried" not in outcome.reason for outcome in outcomes) == workloads_tried
+    assert sum(not outcome.reason.startswith("not ") for outcome in outcomes) == workloads_blamed
+    assert len(calls) < (20 if working_trials else 100)
 
 
 def test_a_measurement_under_a_pin_comes_back_without_a_trial(run):

@@ -10,17 +10,27 @@ import pytest
 
 from tests.kernels.own.kernels import space_of
 from tiletune.errors import InputError, TuningError
-from tiletune.repository.records import Run, Trial
+from tiletune.repository.records import Run, Subject, Trial
 from tiletune.tuner import measuring, strategies
 from tiletune.tuner.settings import Settings
+from tiletune.tuner.together import Search
 from tiletune.tuner.trial_log import MemoryLog
 from tiletune.tuner.trials import Cancelled, Pool, Rig
 
 ALL = Settings("random", 1000)
 
 
-def measure(space, runner, log, settings, pool=None, **options):
-    return measuring.measure(space, Rig(runner, pool=pool), log, settings, **options)
+def measure(
+    space, runner, log, settings, pool=None, incumbent=None, progress=bool, should_stop=bool
+):
+    rig = Rig(runner, pool=pool)
+    member = measuring.Measuring(measuring.Bench(should_stop), space, rig, log, settings, incumbent)
+    member.on_trial = progress
+    search = Search([member], [1], stops_early=False)
+    search.run()
+    if search.failed:
+        raise search.failed[member]
+    return member.decide()
 
 
 class Bench:
@@ -73,7 +83,7 @@ def test_earlier_runs_reach_the_strategy_without_repeats_and_outages(line, monke
     log, hints, create = MemoryLog(), [], strategies.create
     run = [Trial({"x": 2}, None, "crash"), Trial({"x": 5}, 5.0), Trial({"x": 5}, 6.0, repeat=1)]
     outage = [Trial({"x": 3}, None, "down"), Trial({"x": 5}, None, "down", repeat=-1)]
-    log.earlier_runs = lambda: [Run(None, {}, "", run + outage)]
+    log.earlier_runs = lambda: [Run(Subject("a", "k", "{}"), {}, "", run + outage)]
     monkeypatch.setattr(
         strategies, "create", lambda *given: hints.append(given[3]) or create(*given)
     )

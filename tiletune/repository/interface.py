@@ -12,8 +12,11 @@ from tiletune.repository.spaces import Spaces
 
 Asked = Iterable[tuple[Space, Alias | None]]
 
-Offer = Literal["merge", "replace", "override", "measured", "pin", "unpin", "overwrite"]
+Offer = Literal["merge", "replace", "override", "decided", "pin", "unpin", "overwrite"]
 """On what terms records are offered. `rules.precedence.settled` says what each means."""
+
+
+RELATED_WINNERS = 128
 
 
 class Held(NamedTuple):
@@ -84,7 +87,8 @@ class Reader(Protocol):
         """The one that ended last comes last."""
 
     def related_runs(self, subject: Subject, size_fields: Sequence[str]) -> list[Run]:
-        """A few of the same kernel on other shapes or devices, nearest first."""
+        """A few of the same kernel on other shapes or devices, nearest first. A record without
+        trials counts as a run of one."""
 
     def field_sets(self, kernel: str) -> list[list[str]]:
         """Each set of fields that a user's kernel has been stored with."""

@@ -127,6 +127,10 @@ class Record(NamedTuple):
             return None
         return "measured" if self.evidence == "measured" else "predicted"
 
+    def as_run(self) -> "Run":
+        """For a search that takes winners as hints."""
+        return Run(self.subject, {}, "", [Trial(self.config, self.time_us or 1.0)])
+
     def belongs_with(self, run: "Run") -> bool:
         """Whether the run's trials were made with what this measurement was."""
         ours, theirs = self.made_with, run.made_with

@@ -17,7 +17,7 @@ def shared_budgets(
     requests: Sequence[Request], spaces: Mapping[Workload, Space], settings: Settings
 ) -> dict[Workload, Settings]:
     """Settings for each workload that a model uses. They add up to what equal budgets would."""
-    shares = _time_shares(requests, spaces)
+    shares = time_shares(requests, spaces)
     usual = {work: settings.trials or usual_trials(spaces[work]) for work in shares}
     budgets = {}
     for work, share in shares.items():
@@ -34,7 +34,7 @@ def shared_budgets(
     return budgets
 
 
-def _time_shares(
+def time_shares(
     requests: Sequence[Request], spaces: Mapping[Workload, Space]
 ) -> dict[Workload, float]:
     """Each step weighs the same, or one long prefill would take the whole budget."""

@@ -3,7 +3,7 @@
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -30,9 +30,6 @@ class Builder(NamedTuple):
         """The future of its `Built`."""
         return self.builds.start(self, config)
 
-    def has(self, config: Config) -> bool:
-        return self.builds.find(self, config) is not None
-
     def discard(self, config: Config) -> None:
         """So that its next trial builds it again."""
         self.builds.discard(self, config)
@@ -48,20 +45,33 @@ class Builds:
         self._local: tuple[ThreadPoolExecutor, Path] | None = None
 
     def start(self, builder: Builder, config: Config) -> Any:
-        future = self.find(builder, config)
-        if future is None:
-            future = self._launch(builder, config)
-            self._by_line.setdefault(_line(builder, config), future)
-        self._own[builder.workload, key_of(config)] = future
-        return future
+        key, line = (builder.workload, key_of(config)), _line(builder, config)
+        if key not in self._own and line in self._by_line:
+            self._own[key] = self._follow(self._by_line[line], builder, config)
+        elif key not in self._own:
+            self._own[key] = self._by_line[line] = self._launch(builder, config)
+        return self._own[key]
 
-    def find(self, builder: Builder, config: Config) -> Any:
-        if own := self._own.get((builder.workload, key_of(config))):
-            return own
-        other = self._by_line.get(_line(builder, config))
-        if other is None or not other.done() or other.cancelled() or other.exception():
-            return None
-        return other if other.result().fits_any_size else None
+    def _follow(self, other: Any, builder: Builder, config: Config) -> Future[Any]:
+        """Only a build that has ended can tell whether it serves another size too."""
+        follower: Future[Any] = Future()
+
+        def copy(source: Any) -> None:
+            try:
+                follower.set_result(source.result())
+            except BaseException as error:
+                follower.set_exception(error)
+
+        def choose(source: Any) -> None:
+            try:
+                if source.exception() is not None or not source.result().fits_any_size:
+                    source = self._launch(builder, config)
+                source.add_done_callback(copy)
+            except BaseException as error:  # as when the job is ending
+                follower.set_exception(error)
+
+        other.add_done_callback(choose)
+        return follower
 
     def discard(self, builder: Builder, config: Config) -> None:
         self._own.pop((builder.workload, key_of(config)), None)

@@ -1,29 +1,35 @@
 """The one search loop: on a cost model, on hardware, and for `tiletune.search`."""
 
 from collections.abc import Callable, Iterable, Iterator
+from typing import Protocol, TypeVar
 
-from tiletune.tuner.strategies import Strategy
+P = TypeVar("P")
 
-Result = tuple[int, float | None]
-"""A row of the configs, and its time or None for a failure."""
+
+class Proposer(Protocol[P]):
+    """A `Strategy`, whose proposals are rows, or what plans several of them."""
+
+    def propose(self) -> P | None: ...
+
+    def observe(self, proposal: P, time_us: float | None, /) -> None: ...
 
 
 def search_loop(
-    strategy: Strategy,
-    evaluate: Callable[[Iterator[int]], Iterable[Result]],
+    proposer: Proposer[P],
+    evaluate: Callable[[Iterator[P]], Iterable[tuple[P, float | None]]],
     may_go_on: Callable[[int], bool],
-) -> Iterator[Result]:
-    """Each result, once the strategy has been told it.
+) -> Iterator[tuple[P, float | None]]:
+    """Each proposal with its time, or None for a failure, once the proposer has been told it.
 
-    `evaluate` draws a row whenever it has room for one. `may_go_on` is given how many were drawn.
+    `evaluate` draws one whenever it has room. `may_go_on` is given how many were drawn.
     """
 
-    def proposals() -> Iterator[int]:
+    def proposals() -> Iterator[P]:
         drawn = 0
-        while may_go_on(drawn) and (row := strategy.propose()) is not None:
+        while may_go_on(drawn) and (proposal := proposer.propose()) is not None:
             drawn += 1
-            yield row
+            yield proposal
 
-    for row, time_us in evaluate(proposals()):
-        strategy.observe(row, time_us)
-        yield row, time_us
+    for proposal, time_us in evaluate(proposals()):
+        proposer.observe(proposal, time_us)
+        yield proposal, time_us

@@ -1,29 +1,36 @@
-"""Tuning one workload by measuring: a search, then finals among its best configs.
+"""One workload's measuring: its trials, the checks of the device, and its finals.
 
-All that a job knows is in its trial log, so the same call resumes it from any point.
+All that it knows is in its trial log, so it resumes from any point.
 """
 
 import math
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from statistics import median
 from typing import NamedTuple, NoReturn
 
 from tiletune import bounds
-from tiletune.kernels.configs import Config, ConfigKey, config_at, count, key_of, row_of
+from tiletune.kernels.configs import Config, ConfigKey, count, key_of
 from tiletune.kernels.fields import pairs
 from tiletune.kernels.space import Space
 from tiletune.repository.records import CHECK, REFERENCE, Trial
 from tiletune.repository.rules.failures import sort_out
-from tiletune.tuner import retries, strategies
+from tiletune.tuner import retries
 from tiletune.tuner.drift import Drift
 from tiletune.tuner.finals import MIN_ROUNDS, Finals, seats, spread
-from tiletune.tuner.loop import Result, search_loop
 from tiletune.tuner.settings import Settings, usual_trials
-from tiletune.tuner.strategies.base import Hints, Strategy
 from tiletune.tuner.trial_log import TrialLog
-from tiletune.tuner.trials import DeviceDown, NothingWorks, Order, Rig, most_reliable, timings
+from tiletune.tuner.trials import (
+    DeviceDown,
+    NothingWorks,
+    Order,
+    Rig,
+    Timed,
+    most_reliable,
+    timings,
+)
 
 FAILURES_BEFORE_CHECK = 10
 FAILURES_BEFORE_ANY_SUCCESS = 20  # Longer, since no check can then tell bad configs from an outage.
@@ -66,47 +73,44 @@ class Measurement(NamedTuple):
     """The configs that take the device down."""
 
 
-def measure(
-    space: Space,
-    rig: Rig,
-    log: TrialLog,
-    settings: Settings,
-    *,
-    incumbent: Config | None = None,
-    progress: Callable[[Progress], None] | None = None,
-    should_stop: Callable[[], bool] | None = None,
-) -> Measurement:
-    """The incumbent, or else the default, stays unless another config wins by more than the noise.
+@dataclass
+class Bench:
+    """What the workloads that are measured together share: one device, and one clock."""
 
-    Raises `TuningError` if nothing could be measured or the device is down.
-    """
-    holders = [space.default()]
-    if incumbent is not None and space.refusal(incumbent) is None:
-        holders.insert(0, incumbent)
-    job = _Job(space, rig, log, settings, progress, should_stop or bool)
-    job.search(list(map(key_of, holders)))
-    return job.decide(list(map(key_of, holders)))
+    should_stop: Callable[[], bool] = bool
+    members: list["Measuring"] = field(default_factory=list)
+    failures_in_a_row: int = 0
+    lap_started_s: float = field(default_factory=lambda: time.monotonic())
+
+    def lap_s(self) -> float:
+        started_s, self.lap_started_s = self.lap_started_s, time.monotonic()
+        return self.lap_started_s - started_s
 
 
-class _Job:
+class Measuring:
+    """The incumbent, or else the default, stays unless another wins by more than the noise."""
+
     def __init__(
         self,
+        bench: Bench,
         space: Space,
         rig: Rig,
         log: TrialLog,
         settings: Settings,
-        progress: Callable[[Progress], None] | None,
-        should_stop: Callable[[], bool],
+        incumbent: Config | None = None,
     ) -> None:
-        self.started_s = time.monotonic()
-        self.space, self.rig, self.log, self.settings = space, rig, log, settings
-        self.progress, self.should_stop = progress, should_stop
+        self.bench, self.space, self.rig, self.log, self.settings = bench, space, rig, log, settings
+        self.on_trial: Callable[[Progress], None] = lambda progress: None
+        holders = [incumbent] if incumbent and space.refusal(incumbent) is None else []
+        self.holders = [key_of(config) for config in (*holders, space.default())]
         self.configs = space.configs()
         self.size = count(self.configs)
         self.trials = [trial for trial in log.trials() if space.refusal(trial.config) is None]
         self.runs = self.failures_in_a_row = 0
+        self.spent_s = 0.0
         self.retried: set[ConfigKey] = set()
         self.opening: list[ConfigKey] = []
+        """The holders that have yet to be timed."""
         self.under_way: set[ConfigKey] = set()
         self._review()
         self.caught = {key_of(t.config) for one in self.history.outages for t in one.failures}
@@ -116,26 +120,41 @@ class _Job:
         usual = bounds.TRIALS if settings.time_limit_s else usual_trials(space)
         self.allowance = settings.trials or usual
         self.budget = self.allowance + free
+        bench.members.append(self)
 
-    def search(self, holders: list[ConfigKey]) -> None:
+    def resume(self) -> None:
+        """Deals with what an earlier job left open."""
         if self.best_us:
             if self.trials[-1].repeat == CHECK and self.trials[-1].time_us is None:
                 self._check_device()
             self._retry()
-        waiting = [key for key in reversed(holders) if key not in self.drift.first_us]
         # One that may have taken the device down waits until another config has worked.
-        suspects = retries.suspects(self.history)
-        self.opening = [key for key in dict.fromkeys(waiting) if key not in suspects]
-        shifts = None
-        while shifts != self.drift.shifts and self._may_search():
-            shifts = self.drift.shifts  # The strategy starts anew when all its times have moved.
-            for _ in search_loop(self._strategy(), self._evaluate, self._limit(shifts)):
-                pass
-        self._run_all(self.opening, 0)
-        if len(self.drift.first_us) > seats(self.allowance) + 1:
-            self._follow_drift(is_last=True)
+        settled = {*self.drift.first_us, *retries.suspects(self.history)}
+        self.opening = [key for key in dict.fromkeys(reversed(self.holders)) if key not in settled]
 
-    def decide(self, holders: list[ConfigKey]) -> Measurement:
+    def order(self, key: ConfigKey) -> Order:
+        self.under_way.add(key)
+        return Order(self.rig, self._config(key), self)
+
+    def take(self, config: Config, timed: Timed, repeat: int = 0) -> None:
+        """Raises `TuningError` if nothing works, or the device is down."""
+        self.under_way.discard(key_of(config))
+        self._record(Trial(config, timed.time_us, timed.failure, repeat, self.size))
+        is_suspect = key_of(config) in self.caught
+        if not self.best_us and self.failures_in_a_row >= FAILURES_BEFORE_ANY_SUCCESS:
+            self._give_up()
+        has_worked = any(member.best_us for member in self.bench.members)
+        if has_worked and self.bench.failures_in_a_row >= (
+            1 if is_suspect else FAILURES_BEFORE_CHECK
+        ):
+            self._check_device()
+
+    def decide(self) -> Measurement:
+        """Ends the search, and holds the finals."""
+        holders, self.under_way = self.holders, set()
+        self._run_all([key for key in self.opening if key not in self.drift.first_us], 0)
+        if len(self.drift.first_us) > seats(self.allowance) + 1:
+            self.follow_drift(is_last=True)
         while True:
             self._retry()
             finals = Finals(self.history.trials, self.drift.first_us, holders, self.allowance)
@@ -147,7 +166,7 @@ class _Job:
                     break
             number, keys = finals.next_round()
             self._run_all(keys, number)
-        if self.failures_in_a_row:  # An outage must not decide the last round.
+        if self.bench.failures_in_a_row:  # An outage must not decide the last round.
             self._check_device()
         times_us, default_us = finals.times_us[verdict.winner], finals.times_us.get(holders[-1])
         latest = {key_of(trial.config): trial.time_us for trial in self.history.trials}
@@ -169,50 +188,12 @@ class _Job:
         self.drift = Drift(self.history.trials)
         self.best_us = min(filter(None, self.drift.first_us.values()), default=None)
 
-    def _strategy(self) -> Strategy:
-        model = self.space.model
-        earlier = (Drift(sort_out(run.trials).trials).first_us for run in self.log.earlier_runs())
-        hints = Hints(
-            model.predict(self.configs) if model else None,
-            [[(self.space.completed(dict(key)), us) for key, us in run.items()] for run in earlier],
-        )
-        # What looked like an outage may have been bad configs: do not walk into them again.
-        seed = self.settings.seed + len(self.history.outages)
-        name = self.settings.strategy or strategies.DEFAULT
-        strategy = strategies.create(name, self.configs, seed, hints)
-        left_out = dict.fromkeys(retries.suspects(self.history))
-        for key, time_us in (left_out | self.drift.first_us).items():
-            if (row := row_of(self.configs, dict(key))) is not None:
-                strategy.observe(row, time_us)
-        return strategy
-
-    def _may_search(self) -> bool:
+    def may_search(self) -> bool:
         drawn = len(self.drift.first_us) + len(self.opening) + len(self.under_way)
         has_room = drawn < self.budget and len(self.drift.first_us) < self.size
         return has_room and self._seconds_left() > self._seconds_for_finals()
 
-    def _limit(self, shifts: int) -> Callable[[int], bool]:
-        return lambda _: shifts == self.drift.shifts and self._may_search()
-
-    def _evaluate(self, rows: Iterator[int]) -> Iterator[Result]:
-        """The holders go first, and are built beside the first proposals."""
-
-        def keys() -> Iterator[ConfigKey]:
-            while self.opening:
-                self.under_way.add(key := self.opening.pop(0))
-                yield key
-            for row in rows:
-                if (key := key_of(config_at(self.configs, row))) not in self.under_way:
-                    self.under_way.add(key)
-                    yield key
-
-        for trial in self._run(keys(), 0):
-            self.under_way.remove(key_of(trial.config))
-            if (row := row_of(self.configs, trial.config)) is not None:
-                yield row, trial.time_us
-            self._follow_drift()
-
-    def _follow_drift(self, is_last: bool = False) -> None:
+    def follow_drift(self, is_last: bool = False) -> None:
         while self.drift.reference and self._seconds_left() > 0:
             if self.drift.is_due or (is_last and self.drift.unchecked):
                 self._run_all([self.drift.reference], REFERENCE)
@@ -228,20 +209,10 @@ class _Job:
             self.retried.update(keys)
             self._run_all(keys, 0)
 
-    def _run(self, keys: Iterable[ConfigKey], repeat: int) -> Iterator[Trial]:
-        orders = (Order(self.rig, self._config(key)) for key in keys)
-        for (_, config, _), timed in timings(orders, self.should_stop):
-            trial = Trial(config, timed.time_us, timed.failure, repeat, self.size)
-            self._record(trial)
-            yield trial
-            patience = FAILURES_BEFORE_CHECK if self.best_us else FAILURES_BEFORE_ANY_SUCCESS
-            is_suspect = bool(self.best_us) and key_of(config) in self.caught
-            if self.failures_in_a_row >= (1 if is_suspect else patience):
-                self._check_device()
-
     def _run_all(self, keys: Iterable[ConfigKey], repeat: int) -> None:
-        for _ in self._run(keys, repeat):
-            pass
+        orders = (Order(self.rig, self._config(key)) for key in keys)
+        for order, timed in timings(orders, self.bench.should_stop):
+            self.take(order.config, timed, repeat)
         self._review()
 
     def _record(self, trial: Trial) -> None:
@@ -249,26 +220,30 @@ class _Job:
         self.trials.append(trial)
         self.runs += 1
         self.failures_in_a_row = 0 if trial.time_us else self.failures_in_a_row + 1
+        self.bench.failures_in_a_row = 0 if trial.time_us else self.bench.failures_in_a_row + 1
+        self.spent_s += self.bench.lap_s()
         if not trial.repeat:
             self.drift.note(trial)
             self.best_us = min(filter(None, [self.best_us, trial.time_us]), default=None)
-        if self.progress:
-            tried = len(self.drift.first_us)
-            budget = max(min(self.budget, self.size), tried)
-            self.progress(Progress(trial, tried, budget, self.best_us))
+        tried = len(self.drift.first_us)
+        self.on_trial(Progress(trial, tried, max(min(self.budget, self.size), tried), self.best_us))
 
     def _check_device(self) -> None:
         """Runs a config that has worked before, and raises `TuningError` if it fails too."""
-        reliable = most_reliable(self.trials)
-        if reliable is None:
-            self._give_up()
-        ((_, timed),) = timings(iter([Order(self.rig, reliable)]), self.should_stop)
-        known = self.history.culprits
-        self._record(Trial(reliable, timed.time_us, timed.failure, CHECK, self.size))
+        witness = next(member for member in (self, *self.bench.members) if member.best_us)
+        reliable = most_reliable(witness.trials)
+        assert reliable is not None
+        ((_, timed),) = timings(iter([Order(witness.rig, reliable)]), self.bench.should_stop)
+        witness._record(Trial(reliable, timed.time_us, timed.failure, CHECK, witness.size))
         if timed.time_us is not None:
             return
-        cause = f"{self.failures_in_a_row} trials in a row failed"
-        for key in sort_out(self.trials).culprits - known:
+        cause = f"{self.bench.failures_in_a_row} trials in a row failed"
+        for member in self.bench.members:
+            if member is not witness and member.failures_in_a_row:  # The outage covers theirs too.
+                member._record(
+                    Trial(member.trials[-1].config, None, timed.failure, CHECK, member.size)
+                )
+        for key in sort_out(self.trials).culprits - self.history.culprits:
             cause = f"{pairs(self._config(key))} takes it down, and will be left out"
         raise DeviceDown(
             f"the device seems to be down: {cause}. A config that worked before fails too "
@@ -289,13 +264,12 @@ class _Job:
         )
 
     def _seconds_left(self) -> float:
-        return self.started_s + (self.settings.time_limit_s or math.inf) - time.monotonic()
+        return (self.settings.time_limit_s or math.inf) - self.spent_s
 
     def _seconds_for_finals(self) -> float:
         """What the shortest finals should take, up to half of the time limit."""
-        trial_s = (time.monotonic() - self.started_s) / max(self.runs, 1)
         runs = MIN_ROUNDS * (seats(self.allowance) + 1) + 1
-        return min(trial_s * runs, (self.settings.time_limit_s or 0) / 2)
+        return min(self.spent_s / max(self.runs, 1) * runs, (self.settings.time_limit_s or 0) / 2)
 
     def _config(self, key: ConfigKey) -> Config:
         values = dict(key)

@@ -11,7 +11,7 @@ from tiletune import bounds, typed
 from tiletune.errors import InputError, TuningError, shown
 from tiletune.kernels.configs import Columns, Config
 from tiletune.tuner import strategies
-from tiletune.tuner.loop import Result, search_loop
+from tiletune.tuner.loop import search_loop
 
 
 class Best(NamedTuple):
@@ -46,7 +46,7 @@ def search(
     searcher = strategies.create(strategy, columns, typed.read("seed", int, seed), hints)
     failure: Exception | None = None
 
-    def evaluate(rows: Iterator[int]) -> Iterator[Result]:
+    def evaluate(rows: Iterator[int]) -> Iterator[tuple[int, float | None]]:
         nonlocal failure
         for row in rows:
             try:

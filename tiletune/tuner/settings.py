@@ -35,6 +35,8 @@ class Settings:
     build: _Measure | None = None
     build_jobs: Annotated[int, typed.Between(1, _MOST_BUILD_JOBS)] | None = None
     """None: one for a user's build, and one a core for tiletune's own kernels."""
+    stops_early: bool = False
+    """Also for a workload that is tuned alone, when more trials are unlikely to pay."""
 
     def __post_init__(self) -> None:
         if self.strategy not in (None, EXACT, *strategies.NAMES):
@@ -42,7 +44,7 @@ class Settings:
         typed.check(self, {"time_limit_s": "the time limit", "timeout_s": "the timeout"})
 
 
-_LOCAL = ("measure", "build", "build_jobs")
+_LOCAL = ("measure", "build", "build_jobs", "stops_early")
 ORDER_FIELDS = tuple(field.name for field in fields(Settings) if field.name not in _LOCAL)
 """The settings that a job's order carries. A server takes no command from a request."""
 

@@ -4,10 +4,12 @@ from typing import Protocol
 
 from tiletune.kernels.configs import key_of
 from tiletune.kernels.space import Space
-from tiletune.repository.interface import Repository
+from tiletune.repository.interface import RELATED_WINNERS, Repository
 from tiletune.repository.records import MEASURE, RESUMES, Run, Subject, Trial, now
 from tiletune.repository.rules.failures import failing
+from tiletune.repository.rules.sizes import nearest
 from tiletune.tuner.dependencies import Dependencies
+from tiletune.tuner.shipped import shipped
 
 
 class TrialLog(Protocol):
@@ -62,7 +64,13 @@ class StoredLog:
     def earlier_runs(self) -> list[Run]:
         outdated = [run for run in self._stored if run not in self._runs][-1:]
         sizes = self._space.workload.size_fields
-        return [*outdated, *self._store.reader().related_runs(self._subject, sizes)]
+        related = self._store.reader().related_runs(self._subject, sizes)
+        known = {self._subject, *(run.subject for run in related)}
+        winners = {
+            r.subject: r for r in shipped(self._space) if r.subject.kernel == self._subject.kernel
+        }
+        near = nearest(self._subject, (one for one in winners if one not in known), sizes)
+        return [*outdated, *related, *(winners[one].as_run() for one in near[:RELATED_WINNERS])]
 
     def _failed_since(self, trials: list[Trial]) -> list[Trial]:
         """What worked here and then failed when measured another way is not served until it has

@@ -56,7 +56,7 @@ def settled(
 
     merge: the best wins, and a stored pin stays. replace: an offered pin takes its place.
     override: an offered prediction displaces an imported record.
-    measured: the offer has just beaten the stored config, in the same rounds.
+    decided: a job has found the offer better than the stored config, as in the same rounds.
     pin: the offer covers what is stored. unpin: that comes back. overwrite: the offer alone stays.
     """
     if terms == "overwrite":
@@ -75,7 +75,7 @@ def settled(
     else:
         if pins and (pin is None or terms == "replace"):
             pin = max(pins, key=lambda one: (_date(one), _text(one)))
-        gives_way = terms == "measured" or (terms == "override" and _is_imported(ours))
+        gives_way = terms == "decided" or (terms == "override" and _is_imported(ours))
         best = _best(None if gives_way and theirs else ours, theirs, space, failing)
     winner = pin._replace(covers=best) if pin else best
     return winner and winner._replace(uses=uses)

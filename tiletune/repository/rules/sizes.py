@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import zip_longest
 from typing import Any
 
@@ -34,13 +34,18 @@ def distance(a: Sequence[int], b: Sequence[int]) -> float:
     return math.dist(map(math.log2, a), map(math.log2, b))
 
 
-def remoteness(ours: Subject, theirs: Subject, size_fields: Sequence[str]) -> float:
-    """In doublings, also between families."""
-    total, others = _OTHER_VALUE * (ours.device != theirs.device), theirs.fields
-    for name, value in ours.fields.items():
-        other = others.get(name)
-        if name in size_fields and type(value) is type(other) is int and other > 0:
-            total += distance([value], [other])
-        elif value != other:
-            total += _OTHER_VALUE
-    return total
+def nearest(ours: Subject, others: Iterable[Subject], size_fields: Sequence[str]) -> list[Subject]:
+    """The nearest first, in doublings, also between families."""
+    fields = ours.fields
+
+    def remoteness(theirs: Subject) -> float:
+        total, stored = _OTHER_VALUE * (ours.device != theirs.device), theirs.fields
+        for name, value in fields.items():
+            other = stored.get(name)
+            if name in size_fields and type(value) is type(other) is int and other > 0:
+                total += abs(math.log2(value / other))
+            elif value != other:
+                total += _OTHER_VALUE
+        return total
+
+    return sorted(others, key=remoteness)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 from tiletune.errors import RepositoryError
 from tiletune.formats.alias import Key, Seeded
-from tiletune.repository.interface import Asked, Found, Held, Nearby, Query
+from tiletune.repository.interface import RELATED_WINNERS, Asked, Found, Held, Nearby, Query
 from tiletune.repository.records import Contents, KeyLink, Miss, Record, Run, Subject
 from tiletune.repository.sqlite import connection, rows
 from tiletune.repository.sqlite.database import Database
@@ -19,8 +19,8 @@ if TYPE_CHECKING:
     from tiletune.repository.sqlite.writer import FileWriter
 
 _NO_KEY = Key("", "", "")
-_RELATED_RUNS = 8
-_SUBJECTS_CONSIDERED = 2000
+_RELATED_RUNS = 24
+_SUBJECTS_CONSIDERED = 20_000
 _PAGE = 1000
 
 # One statement, since taking SQLite's lock costs as much as the look-up itself.
@@ -146,17 +146,25 @@ class Store:
         return read_runs(self.db, rows.IS_SUBJECT, subject)
 
     def related_runs(self, subject: Subject, size_fields: Sequence[str]) -> list[Run]:
-        from tiletune.repository.rules.sizes import remoteness
+        from tiletune.repository.rules.sizes import nearest
+
+        def others(table: str, condition: str) -> list[Subject]:
+            found: list[Subject] = []
+            for device in sorted(self._devices(table), key=lambda name: name != subject.device):
+                found += self.db.select(
+                    f"SELECT DISTINCT {rows.SUBJECT} FROM {table} "
+                    f"WHERE device = ? AND kernel = ? AND {condition} ORDER BY 3 LIMIT ?",
+                    (device, subject.kernel, _SUBJECTS_CONSIDERED - len(found)),
+                    rows.subject,
+                )
+            return nearest(subject, (one for one in found if one != subject), size_fields)
 
         with self.db.snapshot():
-            others = self.db.select(
-                f"SELECT DISTINCT {rows.SUBJECT} FROM trials WHERE kernel = ? "
-                f"AND NOT ({rows.IS_SUBJECT}) ORDER BY device != ?, 1, 3 LIMIT ?",
-                (subject.kernel, *subject, subject.device, _SUBJECTS_CONSIDERED),
-                rows.subject,
-            )
-            others.sort(key=lambda other: remoteness(subject, other, size_fields))
-            return [self.runs(other)[-1] for other in others[:_RELATED_RUNS]]
+            runs = [self.runs(one)[-1] for one in others("trials", "1")[:_RELATED_RUNS]]
+            timed = {run.subject for run in runs}
+            won = [one for one in others("records", "evidence != 'predicted'") if one not in timed]
+            records = (self.held(one).record for one in won[:RELATED_WINNERS])
+            return runs + [record.as_run() for record in records if record]
 
     def field_sets(self, kernel: str) -> list[list[str]]:
         sql = "SELECT names FROM field_sets WHERE kernel = ? ORDER BY length(names) DESC, names"
