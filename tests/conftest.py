@@ -29,6 +29,7 @@ def clean_environment(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith("TILETUNE_")]:
             patch.delenv(name)
+        patch.delenv("COLUMNS", raising=False)  # Workers of pytest inherit one.
         patch.setenv("TILETUNE_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
 

@@ -109,7 +109,7 @@ def test_diff_shows_what_was_added_removed_and_changed(run, tmp_path):
     rows = run("diff", "from git", "tiletune.db", "--json", status=1).rows
     changes = {row["workload"]["n"]: (row["change"], row["time_change"]) for row in rows}
     assert changes == {96: ("changed", -0.95), 192: ("removed", None), 768: ("added", None)}
-    shown = run("diff", "old.json", "tiletune.db", status=1).stdout
+    shown = run("diff", "old.json", "tiletune.db", status=1, env={"COLUMNS": "80"}).stdout
     assert "tile 24 -> 2" in shown and "-95.0%" in shown
     assert "does not exist" in run("diff", "old.json", "typo.db", status=2).stderr
 

@@ -1,6 +1,6 @@
 """`tiletune diff`."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from contextlib import closing
 from pathlib import Path
 from typing import Annotated
@@ -13,7 +13,7 @@ from tiletune.cli.common import AsJson, DeviceFilter
 from tiletune.formats.alias import Seeded
 from tiletune.kernels.fields import pairs, text
 from tiletune.report.tables import print_table
-from tiletune.report.text import microseconds
+from tiletune.report.text import microseconds, printable
 from tiletune.repository import is_database, is_url, open_repository
 from tiletune.repository.differences import Difference, differences
 from tiletune.repository.export_text import read_export
@@ -42,9 +42,7 @@ def diff_command(
     if as_json:
         common.print_json(one.as_json() for one in found)
     else:
-        spaces = Spaces(environment.own_kernels())
-        if found:
-            print_table(["change", "workload", "what"], (_row(one, spaces) for one in found))
+        _print_by_device(found)
         counts = Counter(one.change for one in found)
         print(f"{counts['added']} added, {counts['removed']} removed, {counts['changed']} changed")
     if found:
@@ -61,11 +59,21 @@ def _contents(location: str) -> Contents:
         return store.contents(trials=False)
 
 
+def _print_by_device(found: list[Difference]) -> None:
+    """A CPU's name would take half of each row."""
+    spaces, rows = Spaces(environment.own_kernels()), defaultdict(list)
+    for one in found:
+        rows[one.as_json()["device"]].append(_row(one, spaces))
+    for device, of_device in rows.items():
+        print(f"On {printable(device)}:")
+        print_table(["change", "workload", "time", "what"], of_device, numeric="time")
+
+
 def _row(difference: Difference, spaces: Spaces) -> list[str]:
     old, new = difference.old, difference.new
     either = new or old
     if isinstance(either, Seeded):
-        return [difference.change, f"{' / '.join(either.entry.place)} on {either.device}", "seeded"]
+        return [difference.change, " / ".join(either.entry.place), "", "seeded"]
     assert either is not None
     subject = either.subject
     name = spaces.workload(subject) or subject.text
@@ -73,7 +81,8 @@ def _row(difference: Difference, spaces: Spaces) -> list[str]:
         what = _changes(old, new, difference)
     else:
         what = [pairs(either.config), _time(either)]
-    return [difference.change, f"{name} on {subject.device}", "\n".join(what)]
+    share = "" if difference.time_change is None else f"{difference.time_change:+.1%}"
+    return [difference.change, str(name), share, "; ".join(filter(None, what))]
 
 
 def _changes(old: Record, new: Record, difference: Difference) -> list[str]:
@@ -82,11 +91,8 @@ def _changes(old: Record, new: Record, difference: Difference) -> list[str]:
         for name in {**old.config, **new.config}
         if old.config.get(name) != new.config.get(name)
     ]
-    share = "" if difference.time_change is None else f" ({difference.time_change:+.1%})"
     others = [name for name in difference.fields if name in ("made_with", "uses")]
-    return [
-        *filter(None, [", ".join(moved), f"{_time(old)} -> {_time(new)}{share}", ", ".join(others)])
-    ]
+    return [", ".join(moved), f"{_time(old)} -> {_time(new)}", ", ".join(others)]
 
 
 def _time(record: Record) -> str:
