@@ -164,8 +164,10 @@ def _history(reader: Reader, space: Space) -> tuple[dict[ConfigKey, list[float]]
 def _budgeted(settings: Settings, reader: Reader, space: Space) -> Settings:
     """A handful that is untried is timed whole, also where it was added to a longer list."""
     size = count(space.configs())
-    if settings.trials or size - len(_history(reader, space)[0]) > HANDFUL:
+    if settings.trials:
         return settings
+    if size - len(_history(reader, space)[0]) > HANDFUL:
+        return dataclasses.replace(settings, stops_early=True)
     return dataclasses.replace(settings, strategy="random", trials=max(size, 2 * HANDFUL))
 
 

@@ -40,7 +40,7 @@ class Search:
             )
             is_fruitful = bool(list(results))
         for index, member in enumerate(self._members) if self._shifts >= 0 else ():
-            if self._is_open(member) and (stop := self._plan.stop(index)) and stop.early:
+            if self._is_open(member) and self._plan.has_stopped_early(index):
                 self.stopped_early.add(member)
 
     @property

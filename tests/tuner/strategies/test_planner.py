@@ -56,17 +56,14 @@ def score(given, pairs):
 
 
 @pytest.mark.parametrize("in_flight", [1, 8])
-def test_sizes_together_need_few_trials_and_say_why_they_stop(in_flight):
+def test_sizes_together_need_few_trials_and_stop_early(in_flight):
     given = sizes()
     planner = Planner(given)
-    assert planner.stop(0) is None
+    assert not planner.has_stopped_early(0)
     pairs = drain(planner, given, in_flight)
     assert len(set(pairs)) == len(pairs) < len(NS) * ALL / 4
     assert score(given, pairs) > 0.99
-    for index, trials in Counter(index for index, _ in pairs).items():
-        stop = planner.stop(index)
-        assert stop.early
-        assert stop.reason.startswith(f"stopped after {trials} of 40 trials: another is predicted")
+    assert all(map(planner.has_stopped_early, range(len(NS))))
 
 
 def test_a_central_size_comes_first_and_then_the_furthest():
@@ -96,8 +93,7 @@ def test_without_a_least_gain_every_budget_is_spent(name):
     pairs = drain(planner, given, in_flight=3)
     assert Counter(index for index, _ in set(pairs)) == {0: 11, 1: 12, 2: 3}
     assert (0, 5) not in pairs
-    assert planner.stop(0) == (False, "all 12 trials were used")
-    assert planner.stop(2) == (False, "every config was tried")
+    assert not any(map(planner.has_stopped_early, range(3)))
 
 
 def test_the_same_seed_and_results_give_the_same_trials():
@@ -153,8 +149,8 @@ def test_a_size_on_which_nothing_works_is_searched_until_it_is_dropped():
         failures += pair[0] == 0
         if failures == 25:
             planner.drop(0)
-    assert planner.stop(0) == (True, "given up after 25 of 40 trials")
-    assert planner.stop(1).early
+    assert failures == 25
+    assert [planner.has_stopped_early(size) for size in (0, 1)] == [False, True]
 
 
 def test_each_size_starts_at_its_own_models_favourite():

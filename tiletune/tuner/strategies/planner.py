@@ -37,14 +37,6 @@ class Size(NamedTuple):
     """Its share of the time, in any unit."""
 
 
-class Stop(NamedTuple):
-    """Why a size gets no more trials."""
-
-    early: bool
-    """Whether it had both trials and configs left."""
-    reason: str
-
-
 class Planner:
     """Proposes pairs of a size's index and a row of its configs. Like a `Strategy` it runs nothing,
     takes results in any order, also unproposed ones, and is deterministic. It serves one size too.
@@ -101,24 +93,11 @@ class Planner:
         """Propose no more for this size, as when nothing works on it or its time is up."""
         self._searches[size].dropped = True
 
-    def stop(self, size: int) -> Stop | None:
-        """None while it may get more trials. An early stop is final once the search is over: until
-        then, a find on another size can reopen it."""
+    def has_stopped_early(self, size: int) -> bool:
+        """Whether it has trials and configs left that are unlikely to pay. Until the search is
+        over, a find on another size can reopen it."""
         search = self._searches[size]
-        tried = len(search.rows)
-        if tried >= count(search.size.configs):
-            return Stop(False, "every config was tried")
-        if tried >= search.size.most_trials:
-            return Stop(False, f"all {tried} trials were used")
-        if search.dropped:
-            return Stop(True, f"given up after {tried} of {search.size.most_trials} trials")
-        if search.claim >= self._least_gain:
-            return None
-        return Stop(
-            True,
-            f"stopped after {tried} of {search.size.most_trials} trials: another is predicted "
-            f"to save under {max(math.ceil(search.gain * 1e4), 1) / 1e4:.2%} of the time",
-        )
+        return search.is_open and search.claim < self._least_gain
 
     def _most_deserving(self) -> int | None:
         """Gains mostly fall as results come in, so only the leader's is worked out afresh."""
