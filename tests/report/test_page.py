@@ -56,8 +56,8 @@ def test_the_filter(run, opened, tmp_path):
 
 
 def test_no_record_is_cut_and_each_can_get_its_charts(run, opened, monkeypatch):
-    monkeypatch.setattr(report, "WITH_MAPS", 4)
-    monkeypatch.setattr(report, "WITH_PIPES", 10)
+    monkeypatch.setattr(report, "_USUAL", (4, 10))
+    monkeypatch.setattr(report, "_SPARING", (4, 10))
     run("tune", "reshape_and_cache", "num_tokens=1..400:7", "num_heads=8", "head_size=128")
     run("tune", *MATMUL)
     listed = run("list", "--json").rows

@@ -59,8 +59,9 @@ def report_command(
         notes.append(rows.seeded_note(len(contents.seeded)))
     for note in notes if not kept else ():
         common.say(note)
-    if len(kept) > report.WITH_MAPS:
+    with_maps, _ = report.rations(len(kept))
+    if len(kept) > with_maps:
         common.say(
-            f"Heat maps are drawn for {report.WITH_MAPS} of them, the highest gains and longest "
+            f"Heat maps are drawn for {with_maps} of them, the highest gains and longest "
             "times. For others, add a filter, as in: tiletune report matmul m=1..64"
         )

@@ -13,7 +13,7 @@ from tiletune.kernels.space import Breakdown
 from tiletune.report.page import charts, trials
 from tiletune.report.page.rows import Shown, short
 from tiletune.report.text import microseconds, printable
-from tiletune.repository.records import Run
+from tiletune.repository.records import EXACT, Run
 from tiletune.repository.rules.failures import failing
 from tiletune.tuner.explaining import binding_pipe
 
@@ -69,6 +69,9 @@ def details(shown: Shown, runs: Sequence[Run], depth: Depth) -> dict[str, Any]:
 
 
 def _default(shown: Shown) -> Config | None:
+    record = shown.record
+    if record.strategy == EXACT and record.time_us == record.default_time_us and not shown.changed:
+        return shown.config  # The search keeps the default on a tie, and working it out is slow.
     with suppress(InputError):
         if space := shown.listed.space:
             return space.completed(space.default()) or None

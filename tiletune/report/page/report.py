@@ -21,8 +21,9 @@ from tiletune.repository.records import Contents, Record, Run, Subject
 from tiletune.repository.spaces import Spaces
 from tiletune.tuner.workers import LocalWorkers, Workers
 
-# Counts and not seconds, so that equal input gives equal bytes. Each takes about two seconds.
-WITH_MAPS, WITH_PIPES = 300, 2000
+# How many records get heat maps, and pipes. Counts and not seconds, so that equal input gives
+# equal bytes. A report too large to give pipes to all needs its time for the rows.
+_USUAL, _SPARING = (300, 2000), (100, 1000)
 _BATCH = 25
 _RECORDS_PER_PROCESS = 600  # Fewer take less time than starting one does.
 _MOST_PROCESSES = 8
@@ -95,6 +96,10 @@ def report(
     )
 
 
+def rations(records: int) -> tuple[int, int]:
+    return _USUAL if records <= _USUAL[1] else _SPARING
+
+
 def depths(records: Sequence[Record]) -> dict[Subject, Depth]:
     """The costly charts go to the highest gains and the longest times of each kind of record."""
     ranks: dict[Subject, int] = {}
@@ -104,8 +109,9 @@ def depths(records: Sequence[Record]) -> dict[Subject, Depth]:
             kind = *one.subject[:2], one.evidence, one.pinned
             seen[kind] += 1
             ranks[one.subject] = min(seen[kind], ranks.get(one.subject, seen[kind]))
+    with_maps, with_pipes = rations(len(records))
     return {
-        subject: Depth((at < WITH_PIPES) + (at < WITH_MAPS))
+        subject: Depth((at < with_pipes) + (at < with_maps))
         for at, subject in enumerate(sorted(ranks, key=ranks.__getitem__))
     }
 
