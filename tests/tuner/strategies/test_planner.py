@@ -84,6 +84,16 @@ def test_sizes_that_arrive_one_at_a_time_stop_sooner_than_the_first():
     assert score(given, pairs) > 0.99
 
 
+def test_a_size_with_a_run_to_go_by_waits_for_its_first_results():
+    def batch(**hints):
+        planner = Planner(sizes([512], **hints))
+        return sum(planner.propose() is not None for _ in range(8))
+
+    run = [(config := config_at(CONFIGS, row), time_us(256, config)) for row in range(ALL)]
+    assert batch() == 8
+    assert 0 < batch(earlier_runs=[run], origins=[Origin([256])]) <= 3
+
+
 @pytest.mark.parametrize("name", NAMES)
 def test_without_a_least_gain_every_budget_is_spent(name):
     few = take(CONFIGS, slice(3))

@@ -23,6 +23,7 @@ _FIRST_GAIN = 0.01
 _WEIGHT_RANGE = (0.25, 4.0)  # a rare size still deserves a good config, and a common one an end
 _OUTDATED = 1.25
 _HEARD_SIZES = 24
+_FIRST_BATCH = 3
 
 
 class Size(NamedTuple):
@@ -101,7 +102,11 @@ class Planner:
 
     def _most_deserving(self) -> int | None:
         """Gains mostly fall as results come in, so only the leader's is worked out afresh."""
-        open_sizes = [index for index, search in enumerate(self._searches) if search.is_open]
+        open_sizes = [
+            index
+            for index, search in enumerate(self._searches)
+            if search.is_open and not (self._least_gain and search.is_crowded)
+        ]
         for search in self._searches:
             if (
                 search.assessed_at is not None
@@ -177,6 +182,13 @@ class _Search:
     def is_open(self) -> bool:
         limit = min(self.size.most_trials, count(self.size.configs))
         return len(self.rows) < limit and not self.dropped
+
+    @property
+    def is_crowded(self) -> bool:
+        """With earlier runs to go by, a few results often settle it, and a full batch is wasted."""
+        out = len(self.rows) - len(self.results)
+        is_guided = bool(self.size.hints.earlier_runs)
+        return is_guided and out >= max(_FIRST_BATCH, len(self.results) // 2)
 
     @cached_property
     def _predicted(self) -> Array | None:
