@@ -1,17 +1,17 @@
 """How often the finals replace the default, on simulated times with known gain and noise."""
 
 import random
-import tempfile
-from pathlib import Path
 from statistics import mean
 
+from commands import scratch
+
+from tests.tuner.memory_log import MemoryLog
 from tiletune.devices.base import NamedDevice
 from tiletune.kernels.own.declaration import load_kernel
 from tiletune.kernels.space import Space
 from tiletune.tuner.measuring import Bench, Measuring
 from tiletune.tuner.settings import Settings
 from tiletune.tuner.together import Search
-from tiletune.tuner.trial_log import MemoryLog
 from tiletune.tuner.trials import Rig
 
 JOBS = 400
@@ -33,8 +33,8 @@ def jobs(space, gain):
 
 
 def main():
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "kernel.toml")
+    with scratch() as folder:
+        path = folder / "kernel.toml"
         path.write_text(KERNEL)
         kernel = load_kernel(path)
     space = Space.of(kernel.workload({}), NamedDevice("simulated"))

@@ -9,12 +9,12 @@ from types import SimpleNamespace
 import pytest
 
 from tests.kernels.own.kernels import space_of
+from tests.tuner.memory_log import MemoryLog
 from tiletune.errors import InputError, TuningError
 from tiletune.repository.records import Run, Subject, Trial
 from tiletune.tuner import measuring, strategies
 from tiletune.tuner.settings import Settings
 from tiletune.tuner.together import Search
-from tiletune.tuner.trial_log import MemoryLog
 from tiletune.tuner.trials import Cancelled, Pool, Rig
 
 ALL = Settings("random", 1000)

@@ -23,22 +23,6 @@ class TrialLog(Protocol):
         """Of the same kernel on other shapes or devices, or from older sources; nearest first."""
 
 
-class MemoryLog:
-    """Stores nothing on disk."""
-
-    def __init__(self) -> None:
-        self._trials: list[Trial] = []
-
-    def trials(self) -> list[Trial]:
-        return list(self._trials)
-
-    def add(self, trial: Trial) -> None:
-        self._trials.append(trial)
-
-    def earlier_runs(self) -> list[Run]:
-        return []
-
-
 class StoredLog:
     def __init__(self, store: Repository, space: Space, dependencies: Dependencies) -> None:
         self._store, self._space, self._dependencies = store, space, dependencies
