@@ -31,22 +31,20 @@ def fitted_roofline(rows):
     return np.exp(best)
 
 
-def show(name, rows, roofline, target=""):
+def show(name, rows, roofline):
     ours = summary([tuned_us(row) for row in rows], rows)
-    print(
-        f"{name:52} {len(rows):4}  {summary(roofline_us(rows, *roofline), rows)}  {ours}  {target}"
-    )
+    print(f"{name:52} {len(rows):4}  {summary(roofline_us(rows, *roofline), rows)}  {ours}")
 
 
 def main():
     print(f"{'':58} {'roofline':>13}  {'tiletune':>13}")
-    print(f"{'Held-out shapes':52} rows  median    p90  median    p90  target")
+    print(f"{'Held-out shapes':52} rows  median    p90  median    p90")
     seen, unseen = split(matmul_rows())
-    show("bf16 matmul", unseen, fitted_roofline(seen), "7%, 25%")
+    show("bf16 matmul", unseen, fitted_roofline(seen))
 
     seen, unseen = split(elementwise_rows())
     roofline = fitted_roofline(seen)
-    show("elementwise on A2", unseen, roofline, "15%, 40%")
+    show("elementwise on A2", unseen, roofline)
     alone = [row for row in unseen if row.source == "cann-bench"]
     in_model = [row for row in unseen if row.source != "cann-bench"]
     show("  timed alone, L2 cleared", alone, roofline)

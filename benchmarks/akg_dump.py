@@ -28,7 +28,7 @@ def main():
     results = json.loads(done.stdout)
     distinct = len({json.dumps(result["workload"]) for result in results})
     print(f"{len(results)} descriptions, {distinct} distinct workloads on {options.device}")
-    print(f"measured: {seconds:.1f} s (target: 60 s for 1,000), ", end="")
+    print(f"measured: {seconds:.1f} s, ", end="")
     print(f"{usage.ru_utime + usage.ru_stime:.1f} s of CPU, {usage.ru_maxrss / 1024:.0f} MB")
     gains = [one["default_time_us"] / one["time_us"] for one in results if one["time_us"]]
     median, high = np.percentile(gains, [50, 90])

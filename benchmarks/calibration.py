@@ -27,7 +27,6 @@ def main():
         print(
             f"{name:44} {errors.median:6.1%} {errors.p90:6.1%}{'  kept' * (name == result.method)}"
         )
-    print(f"{'target':44} {0.045:6.1%} {0.18:6.1%}")
     seen, unseen = split(rows)
     half = calibrated(seen).chip or chip()
     times_us = [tuned_us(row._replace(chip=half)) for row in unseen]

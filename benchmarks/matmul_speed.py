@@ -38,7 +38,7 @@ def report_llm_shapes():
         timed(optimum, make_space(m=m, k=k, n=n, trans_b=trans_b))[1]
         for m, (k, n), trans_b in itertools.product(TOKENS, WEIGHTS, (False, True))
     ]
-    print(f"{len(times_ms)} LLM shapes: mean {np.mean(times_ms):.1f} ms (target 50), ", end="")
+    print(f"{len(times_ms)} LLM shapes: mean {np.mean(times_ms):.1f} ms, ", end="")
     print(f"worst {max(times_ms):.1f} ms")
 
 
@@ -70,7 +70,7 @@ def report_any_shape():
     worst_ms, worst = results[0]
     print(f"{len(results)} shapes up to the bounds: mean {np.mean([r[0] for r in results]):.1f} ms")
     print(f"  worst {worst_ms:.0f} ms: {worst.workload} on {worst.device.name}")
-    print(f"  the 20 slowest allocate at most {peak_mb:.0f} MB (target 300)")
+    print(f"  the 20 slowest allocate at most {peak_mb:.0f} MB")
 
 
 def tpe_best_us(space):
@@ -96,7 +96,7 @@ def tpe_best_us(space):
 
 
 def report_tpe():
-    print(f"Against TPE with {TPE_TRIALS} trials (target: 100 times as fast, and no worse)")
+    print(f"Against TPE with {TPE_TRIALS} trials")
     for m, k, n in TPE_CASES:
         space = make_space(m=m, k=k, n=n, trans_b=True)
         config, exact_ms = timed(optimum, space)

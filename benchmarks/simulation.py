@@ -103,7 +103,7 @@ def main():
         print(f"{fields} on {name}, {variant}")
         figures = f"{correlation:10.3f}{model_us:10.2f}{chosen_us:14.2f}{regret:17.1%}"
         print(f"{figures}   {', '.join(shown)}", flush=True)
-    print("\nTargets: a rank correlation of 0.95, and within 3% of the simulation's best")
+    print()
     for variant, pairs in results.items():
         correlations, regrets = np.array(pairs).T
         print(
