@@ -163,6 +163,19 @@ def test_a_size_on_which_nothing_works_is_searched_until_it_is_dropped():
     assert [planner.has_stopped_early(size) for size in (0, 1)] == [False, True]
 
 
+@pytest.mark.parametrize("tiles", [[2, 6, 24], [2, 4, 8, 16, 32, 64]])
+@pytest.mark.parametrize("unlucky", range(4))
+def test_a_config_that_fails_on_one_size_still_wins_on_the_others(tiles, unlucky):
+    given = [Size(grid(tile=tiles), Hints(sizes=[n]), len(tiles)) for n in (24, 30, 40, 48)]
+    for seed in range(5):
+        planner, tried = Planner(given, seed=seed), set()
+        while pair := planner.propose():
+            tried.add(pair)
+            fails = pair == (unlucky, len(tiles) - 1)
+            planner.observe(*pair, None if fails else 9600 / tiles[pair[1]])
+        assert {size for size, row in tried if row == len(tiles) - 1} >= {0, 1, 2, 3} - {unlucky}
+
+
 def test_each_size_starts_at_its_own_models_favourite():
     given = []
     for size in sizes([64, 1024, 16384]):

@@ -177,9 +177,9 @@ class Bayes(Strategy):
         return _Choice(self._first(rows, merit), gain)
 
     def _unchecked(self) -> Rows:
-        """The steps from the best config that no close size has tried. An optimum drifts with the
+        """The steps from the best config that no close size has settled. An optimum drifts with the
         size, which a process that has seen only other sizes can be too sure to notice."""
-        return np.setdiff1d(self._lattice.adjacent(self._best_row), self._others.tried_close_by())
+        return np.setdiff1d(self._lattice.adjacent(self._best_row), self._others.settled_close_by())
 
     def _shortlist(self) -> Rows:
         if self._lattice.size <= _SAMPLE:

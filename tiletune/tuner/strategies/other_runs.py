@@ -1,7 +1,7 @@
 """Trials of the same kernel on other sizes or devices, as points of this search's lattice."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -100,9 +100,17 @@ class OtherRuns:
         """The rows that the other sizes of this job have tried."""
         return self._rows_at([point for run in self._overheard.values() for point in run.points])
 
-    def tried_close_by(self) -> Rows:
-        close = [run for run in self._nearest() if run.nearness >= _nearness(_CLOSE)]
-        return self._rows_at([point for run in close for point in run.points])
+    def settled_close_by(self) -> Rows:
+        """The rows that close sizes have timed, or that fail on several. A lone failure may be due
+        to its size, and says nothing of the config's speed."""
+        worked: dict[Point, list[bool]] = defaultdict(list)
+        for run in self._nearest():
+            if run.nearness >= _nearness(_CLOSE):
+                for point, time_us in dict(zip(run.points, run.times, strict=True)).items():
+                    worked[point].append(time_us < math.inf)
+        return self._rows_at(
+            [point for point, ran in worked.items() if all(ran) or (len(ran) > 1 and not any(ran))]
+        )
 
     def sample(self) -> Sample:
         """Each near run's winner, then the configs that no nearer run has, then the repeats."""
