@@ -9,6 +9,7 @@ from typing import Any
 from tiletune.repository.records import Subject
 
 _OTHER_VALUE = 2.0  # doublings that another device, or another value of any other field, counts as
+_ALIGNMENT = 16  # compilers vectorise and drop tail checks for sizes that divide by this
 
 
 def parted(subject: Subject, size_fields: Sequence[str]) -> tuple[tuple[int, ...], dict[str, Any]]:
@@ -27,6 +28,15 @@ def parted(subject: Subject, size_fields: Sequence[str]) -> tuple[tuple[int, ...
 
 def sizes_of(subject: Subject, size_fields: Sequence[str]) -> tuple[int, ...]:
     return parted(subject, size_fields)[0]
+
+
+def scales(sizes: Sequence[int]) -> list[float]:
+    return [math.log2(max(size, 1)) for size in sizes]
+
+
+def alignments(sizes: Sequence[int]) -> list[float]:
+    """How many times each size can be halved, as far as that matters to a kernel."""
+    return [math.log2(math.gcd(size, _ALIGNMENT)) for size in sizes]
 
 
 def distance(a: Sequence[int], b: Sequence[int]) -> float:

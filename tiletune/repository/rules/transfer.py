@@ -4,6 +4,8 @@ import math
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import TypeVar
 
+from tiletune.repository.rules.sizes import alignments, scales
+
 NEAREST = 8
 """How many records to rank from. More add little: their weight falls with the cube of distance."""
 
@@ -14,8 +16,6 @@ MAX_DISTANCE = 4.0
 # config tends to lose to a good default: see benchmarks/multishape.py.
 _REACH_OF_FEW, _REACH_OF_MANY = 2.0, 3.0
 _MANY = 4
-
-_ALIGNMENT = 16  # compilers vectorise and drop tail checks for sizes that divide by this
 
 Key = TypeVar("Key", bound=Hashable)
 
@@ -43,7 +43,7 @@ def reaches(sizes: Sequence[int], records: Sequence[Sequence[int]]) -> bool:
         min(theirs) <= size <= max(theirs) for size, *theirs in zip(sizes, *records, strict=True)
     ):
         return True
-    nearest = min(math.dist(_scales(sizes), _scales(theirs)) for theirs in records)
+    nearest = min(math.dist(scales(sizes), scales(theirs)) for theirs in records)
     return nearest <= (_REACH_OF_MANY if len(records) >= _MANY else _REACH_OF_FEW) + 1e-9
 
 
@@ -68,8 +68,4 @@ def by_promise(
 
 def _position(sizes: Sequence[int]) -> list[float]:
     """Shapes behave alike when their sizes are close and equally well aligned."""
-    return _scales(sizes) + [math.log2(math.gcd(size, _ALIGNMENT)) for size in sizes]
-
-
-def _scales(sizes: Sequence[int]) -> list[float]:
-    return [math.log2(max(size, 1)) for size in sizes]
+    return scales(sizes) + alignments(sizes)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tiletune.kernels.configs import Config
+from tiletune.repository.rules.sizes import alignments, scales
 from tiletune.tuner.strategies.base import Hints, Origin, Overheard
 from tiletune.tuner.strategies.gaussian_process import Array
 from tiletune.tuner.strategies.lattice import Lattice, Points, Rows
@@ -21,7 +22,6 @@ _FASTEST = 8  # of each run, to join the candidates
 _WINNERS_ONLY = 1.02  # a run whose times all lie this close holds no slow config to learn from
 _CLOSE = 1.5  # doublings
 _OTHER_SETTING = 0.1  # how much a run on another device counts against one on this
-_ALIGNMENT = 16  # compilers vectorise and drop tail checks for sizes that divide by this
 
 # How far the log of two runs' correlation falls: a starting value, and the spread of its log.
 _BY_SIZE = 0.6, 0.7  # at most, shared among the sizes and their alignment
@@ -157,10 +157,6 @@ class OtherRuns:
             run.predicted_ratios.append(ratio or 1.0)
 
 
-def scales(sizes: Sequence[int]) -> list[float]:
-    return [math.log2(max(size, 1)) for size in sizes]
-
-
 def _nearness(doublings: float) -> float:
     return (doublings + 1.5) ** -3
 
@@ -177,9 +173,9 @@ def _is_telling(run: Run) -> bool:
 def _gaps(origins: Sequence[Origin]) -> Array:
     """Run by run, from 0 to 1: in each size, in their alignments, in setting, and in identity."""
     sizes = np.array([scales(origin.sizes) for origin in origins])
-    alignments = np.array([scales([math.gcd(s, _ALIGNMENT) for s in o.sizes]) for o in origins])
+    aligned = np.array([alignments(origin.sizes) for origin in origins])
     doublings = np.dstack(
-        [np.abs(sizes[:, None] - sizes), np.abs(alignments[:, None] - alignments).sum(axis=2)]
+        [np.abs(sizes[:, None] - sizes), np.abs(aligned[:, None] - aligned).sum(axis=2)]
     )
     settings = np.array([origin.setting for origin in origins])
     others = settings[:, None] != settings, 1 - np.eye(len(origins))

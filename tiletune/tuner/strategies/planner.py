@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from tiletune.kernels.configs import Columns, config_at, count
+from tiletune.repository.rules.sizes import scales
 from tiletune.tuner import strategies
 from tiletune.tuner.strategies.base import Hints, Overheard, Strategy
 from tiletune.tuner.strategies.gaussian_process import Array
-from tiletune.tuner.strategies.other_runs import scales
 from tiletune.tuner.strategies.scores import predicted_ratios
 
 LEAST_GAIN = 0.0005
